@@ -10,6 +10,7 @@ mod groups;
 mod guest;
 mod mismatches;
 mod order;
+mod pauses;
 mod pipelines;
 mod refusals;
 mod scopes;
@@ -87,6 +88,7 @@ pub fn tests(memory: Memory) -> Vec<Test> {
     departures::add_to(&mut list);
     exits::add_to(&mut list);
     stalls::add_to(&mut list);
+    pauses::add_to(&mut list);
     sends::add_to(&mut list);
     groups::add_to(&mut list);
     scopes::add_to(&mut list);

@@ -1,18 +1,26 @@
 //! Lists tests, and runs each as a job of real processes.
 
+#![allow(dead_code, unused_imports)]
+
+mod board;
+mod fault;
 mod job;
 mod layout;
+mod process;
 mod rank;
+mod transcript;
 
 use std::process::ExitCode;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use fault::Fault;
 use job::Job;
 pub use layout::Layout;
 use libtest_mimic::{Arguments, Trial};
 pub use rank::Rank;
+pub use transcript::Transcript;
 
 use super::Memory;
 
@@ -49,6 +57,13 @@ impl Test {
 pub fn setting<T: FromStr>(name: &str) -> Option<T> {
     let value = std::env::var(name).ok().filter(|value| !value.is_empty())?;
     Some(value.parse().unwrap_or_else(|_| panic!("{name}={value} is not valid")))
+}
+
+/// For an event that wakes nobody. The job's deadline bounds the wait.
+pub fn wait_until(mut has_happened: impl FnMut() -> bool) {
+    while !has_happened() {
+        std::thread::sleep(Duration::from_millis(1));
+    }
 }
 
 pub fn main(memory: Memory, mut tests: Vec<Test>) -> ExitCode {

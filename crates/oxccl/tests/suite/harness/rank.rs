@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{Read, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Barrier, OnceLock};
@@ -10,10 +10,12 @@ use std::time::Duration;
 use std::{panic, thread};
 
 use oxccl::{Communicator, Config, Device, UniqueId};
-use rustix::process::{Signal, getpid, kill_process, set_parent_process_death_signal};
+use rustix::process::{Signal, set_parent_process_death_signal};
 
-use super::Layout;
-use super::job::{Assignment, LAST_WORDS, NOTE, Token};
+use super::board::Board;
+use super::job::{Assignment, Token};
+use super::process::NOTE;
+use super::{Fault, Layout};
 use crate::suite::Memory;
 use crate::suite::case::Case;
 use crate::suite::queue::Queue;
@@ -34,6 +36,7 @@ pub struct Rank<'a> {
     ids_used: AtomicUsize,
     threads: &'a Barrier,
     runner: &'a UnixStream,
+    pub(super) board: &'a Board,
 }
 
 impl Rank<'_> {
@@ -74,8 +77,7 @@ impl Rank<'_> {
 
     /// Has this rank's process killed, which the job does not count as a failure.
     pub fn die(&self) -> ! {
-        std::io::stderr().write_all(LAST_WORDS.as_bytes()).unwrap();
-        kill_process(getpid(), Signal::KILL).unwrap();
+        self.inflict(Fault::Kill, &[self.rank]);
         unreachable!("the process has been killed")
     }
 
@@ -133,11 +135,13 @@ pub fn run_all(assignment: &Assignment, memory: Memory, layout: Layout, scenario
 
     let Assignment { ref own, ranks, seed, ref ids, .. } = *assignment;
     let runner = &UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned().unwrap());
+    // SAFETY: the runner left this descriptor open for that.
+    let board = &Board::map(unsafe { OwnedFd::from_raw_fd(assignment.board) });
     let threads = &Barrier::new(own.len());
     let seat = |rank| {
         let (queue, ids_used) = (Queue::new(memory), AtomicUsize::new(0));
         let (hosts, second_queue) = (layout.hosts(), OnceLock::new());
-        Rank { rank, ranks, layout, hosts, seed, memory, queue, second_queue, ids, ids_used, threads, runner }
+        Rank { rank, ranks, layout, hosts, seed, memory, queue, second_queue, ids, ids_used, threads, runner, board }
     };
     // All streams exist before any kernel can wait, and until none does.
     let own: Vec<Rank> = own.clone().map(seat).collect();
