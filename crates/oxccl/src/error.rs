@@ -1,5 +1,7 @@
 //! Everything that can go wrong.
 
+use std::cmp::min_by_key;
+use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
@@ -7,6 +9,9 @@ use oxccl_plan::Kind;
 
 /// The result of everything in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// In a mismatch, the `call` of a side whose call was refused.
+pub(crate) const REFUSED: &str = "refused";
 
 /// What happened, and to whom. `Debug` prints the same message as `Display`, so that `main` and `unwrap` show it.
 #[derive(Clone, PartialEq, Eq, thiserror::Error)]
@@ -61,12 +66,16 @@ pub enum Error {
         field: &'static str,
         /// The ranks known to be on each side, in ascending order. Neither list is empty.
         ranks: [Vec<usize>; 2],
-        /// The value of each side.
+        /// The value of each side. A `call` is `refused` if it took its number but did not run.
         values: Box<[String; 2]>,
     },
 
     /// A rank waited on one that has left. The communicator has failed.
-    #[error("rank {rank} {}, and rank {waiter} was waiting for it", describe_departure(*aborted, *lost))]
+    #[error(
+        "rank {rank} {}, and rank {waiter} was waiting for it{}",
+        describe_departure(*aborted, *lost),
+        earlier.as_ref().map_or(String::new(), |earlier| format!("; another of its communicators had failed: {earlier}"))
+    )]
     #[non_exhaustive]
     Gone {
         /// The rank that left.
@@ -75,8 +84,25 @@ pub enum Error {
         waiter: usize,
         /// Whether it left by aborting.
         aborted: bool,
-        /// Whether its connections ended without a goodbye, as when its process exits or is killed.
+        /// Whether it left without a goodbye, as when its process exits or is killed.
         lost: bool,
+        /// The failure of another of its communicators, which may be why it left.
+        earlier: Option<String>,
+    },
+
+    /// A rank waited on one that gave no sign of life for the whole peer timeout. The communicator has failed.
+    #[error(
+        "rank {rank} has not answered rank {waiter} for {after:?}, so it is stopped or cut off; raise \
+         OXCCL_PEER_TIMEOUT to allow for longer pauses"
+    )]
+    #[non_exhaustive]
+    Unresponsive {
+        /// The rank that was silent.
+        rank: usize,
+        /// The rank that waited.
+        waiter: usize,
+        /// The peer timeout.
+        after: Duration,
     },
 
     /// A connection that a call needed could not be made. The communicator has failed.
@@ -92,15 +118,19 @@ pub enum Error {
     },
 
     /// A rank waited for longer than its timeout. The communicator has failed.
-    #[error("rank {waiter} waited {after:?} for rank {rank}; raise OXCCL_TIMEOUT if that rank is only slow")]
+    #[error("rank {waiter} waited {after:?} {}", describe_timeout(*rank, cycle, trail))]
     #[non_exhaustive]
     Timeout {
-        /// A rank that was awaited.
+        /// The late rank, for which it waited directly or through others.
         rank: usize,
         /// The rank that waited.
         waiter: usize,
         /// The timeout.
         after: Duration,
+        /// If ranks wait for each other, those of this communicator that are known to, in ascending order.
+        cycle: Vec<usize>,
+        /// Who waits for whom, in words.
+        trail: Box<str>,
     },
 
     /// A rank was sent something that makes no sense. The communicator has failed.
@@ -140,6 +170,23 @@ impl fmt::Debug for Error {
 }
 
 impl Error {
+    /// The ranks that this error holds to be at fault, in ascending order.
+    ///
+    /// Of a mismatch, that is the smaller side. There are none if its sides are equal, or if ranks wait in a cycle.
+    pub fn culprits(&self) -> Vec<usize> {
+        match self {
+            Self::StartUp { ranks, .. } => BTreeSet::from_iter(ranks).into_iter().copied().collect(),
+            Self::Mismatch { ranks: [a, b], .. } if a.len() != b.len() => min_by_key(a, b, |side| side.len()).clone(),
+            Self::Timeout { cycle, .. } if !cycle.is_empty() => Vec::new(),
+            Self::Gone { rank, .. }
+            | Self::Unresponsive { rank, .. }
+            | Self::Unreachable { rank, .. }
+            | Self::Timeout { rank, .. }
+            | Self::Unreadable { rank, .. } => vec![*rank],
+            _ => Vec::new(),
+        }
+    }
+
     /// For `map_err`: says which `action` the operating system refused.
     pub(crate) fn system<E: Into<std::io::Error>>(action: &'static str) -> impl Fn(E) -> Self {
         move |cause| Self::System { action, cause: cause.into().to_string() }
@@ -151,6 +198,13 @@ fn describe_departure(aborted: bool, lost: bool) -> &'static str {
         (true, _) => "aborted",
         (_, true) => "exited or was cut off",
         _ => "closed its communicator",
+    }
+}
+
+fn describe_timeout(rank: usize, cycle: &[usize], trail: &str) -> String {
+    match cycle {
+        [] => format!("for rank {rank}: {trail}; raise OXCCL_TIMEOUT if that is only slow"),
+        _ => format!("in vain: {trail}; make the calls in the same order on all ranks, or put them in one group"),
     }
 }
 
@@ -171,7 +225,10 @@ fn describe_mismatch(
             "call {call}: call {x} ({kind}) of {a} met call {y} of {b}; they disagreed on call {call}, or one \
              side skipped it or had it refused"
         ),
-        "call" => format!("call {call}: {a} called {x}, {b} called {y}"),
+        "call" => {
+            let did = |value| if value == REFUSED { "had it refused".into() } else { format!("called {value}") };
+            format!("call {call}: {a} {}, {b} {}", did(x), did(y))
+        }
         "count" => format!("call {call}: {a} passed {x} elements to {kind}, {b} passed {y}"),
         _ => format!("call {call}: {a} passed {field} {x} to {kind}, {b} passed {y}"),
     }

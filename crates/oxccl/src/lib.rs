@@ -14,6 +14,7 @@
 //! # Ok::<(), oxccl::Error>(())
 //! ```
 
+mod background;
 mod bootstrap;
 mod buffer;
 mod call;

@@ -5,7 +5,6 @@ use oxccl_plan::{DataType, Kind, Operator};
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Slice};
-use crate::Error;
 
 /// Marks a collective on GPU memory that the host executor runs.
 const ON_GPU: u64 = 1 << 23;
@@ -54,26 +53,8 @@ impl Signature {
         Kind::ALL.get(usize::from(self.terms as u8)).copied()
     }
 
-    /// The error for a `reader` that expected `self` from `sender` and found `found`.
-    pub(crate) fn mismatch(self, reader: usize, found: Self, sender: usize) -> Error {
-        let unreadable = Error::Unreadable { rank: sender, reader };
-        let (Some((kind, ours)), Some((their_kind, theirs))) = (self.fields(), found.fields()) else {
-            return unreadable;
-        };
-        let Some(((field, ours), (_, theirs))) = ours.into_iter().zip(theirs).find(|(a, b)| a != b) else {
-            return unreadable;
-        };
-        let call = kind.is_collective().then_some(self.number.min(found.number));
-        // The sender of a send comes first, and otherwise the lower rank.
-        let (kind, ranks, values) = match call.is_some() && reader < sender {
-            true => (kind, [reader, sender], [ours, theirs]),
-            false => (their_kind, [sender, reader], [theirs, ours]),
-        };
-        Error::Mismatch { call, kind, field, ranks: ranks.map(|rank| vec![rank]), values: Box::new(values) }
-    }
-
     /// The kind, and all fields in words with the likeliest first cause first. `None` for nonsense.
-    fn fields(self) -> Option<(Kind, [(&'static str, String); 7])> {
+    pub(crate) fn fields(self) -> Option<(Kind, [(&'static str, String); 7])> {
         let [_, data_type, operator, ..] = (self.terms & !ON_GPU).to_le_bytes().map(usize::from);
         let kind = self.kind()?;
         let fields = [

@@ -7,15 +7,16 @@ use oxccl_fold::Isa;
 use oxccl_plan::{Capacity, Hosts};
 
 use crate::bootstrap::Meeting;
-use crate::health::{Health, Roster};
+use crate::health::{Health, Monitor, Roster};
 use crate::link::{Adapters, Card, Neighbour, Patience, Rdma, Routes, SharedMemory};
-use crate::log::Log;
 use crate::net::{Directory, Switchboard};
 use crate::{Config, Error, Result, UniqueId, host};
 
 /// What a rank knows of the others once they have met.
 pub(super) struct Acquaintance {
     pub rank: usize,
+    /// Its place among the ranks in its process.
+    pub seat: usize,
     pub hosts: Arc<Hosts>,
     pub id: UniqueId,
     /// The files that [`create_files`] made for this host.
@@ -33,7 +34,7 @@ pub(super) struct Acquaintance {
 pub(super) fn create_files(hosts: &Hosts, host: usize, config: &Config) -> Result<[OwnedFd; 2]> {
     let sharers = if config.shared_memory { hosts.members(host).len() } else { 1 };
     let links = SharedMemory::create_file(sharers, Capacity::new(hosts, config.shared_memory))?;
-    Ok([Roster::create_file(hosts.ranks())?, links])
+    Ok([Roster::create_file(hosts.ranks(), hosts.members(host).len())?, links])
 }
 
 /// A collective over `world`, whose ranks all succeed or all fail.
@@ -41,7 +42,7 @@ pub(super) fn assemble(
     acquaintance: Acquaintance,
     world: &mut Meeting,
     config: &Config,
-) -> Result<(Arc<Health>, Arc<host::Executor>)> {
+) -> Result<(Arc<Health>, Arc<host::Executor>, Monitor)> {
     let rdma = acquaintance.network.is_some().then(|| find_adapters(world, config)).transpose()?;
     world.agree(connect(acquaintance, rdma, config))
 }
@@ -57,8 +58,8 @@ fn connect(
     acquaintance: Acquaintance,
     rdma: Option<(Adapters, Vec<Card>)>,
     config: &Config,
-) -> Result<(Arc<Health>, Arc<host::Executor>)> {
-    let Acquaintance { rank, hosts, id, roster, links, neighbours, crowded, network } = acquaintance;
+) -> Result<(Arc<Health>, Arc<host::Executor>, Monitor)> {
+    let Acquaintance { rank, seat, hosts, id, roster, links, neighbours, crowded, network } = acquaintance;
     let isa = config.simd.unwrap_or_else(Isa::best);
     if !Isa::available().contains(&isa) {
         return Err(Error::InvalidArgument(format!("this CPU lacks the instruction set {isa}")));
@@ -68,19 +69,23 @@ fn connect(
     let members: Vec<_> = members.filter(|&(member, _)| config.shared_memory || member == rank).collect();
     let near = members.len() - 1;
     let shared = SharedMemory::new(links.as_fd(), capacity, (rank, ranks), members)?;
-    let roster = Roster::new(roster.as_fd(), ranks)?;
-    let health = Arc::new(Health::new(rank, Arc::clone(&hosts), roster, Log::new(config, rank)));
+    let roster = Roster::new(roster.as_fd(), ranks, hosts.members(host).len())?;
+    let name = id.derive(b"name").handshake_key().0;
+    let communicator = u64::from_le_bytes(std::array::from_fn(|index| name[index]));
+    let config = &Config { seat: config.seat.or(Some(seat)), ..config.clone() };
+    let health = Arc::new(Health::new(communicator, rank, Arc::clone(&hosts), roster, config));
+    let monitor = Monitor::start(&health)?;
 
-    let switchboard = network
-        .map(|directory| Switchboard::start(directory, id.derive(b"links").handshake_key(), &health, config.timeout));
+    let switchboard =
+        network.map(|directory| Switchboard::start(directory, id.derive(b"links").handshake_key(), &health));
     let network =
         switchboard.transpose()?.zip(rdma).map(|(board, rdma)| Rdma::or_tcp(Arc::new(board), &health, rdma, config));
     let (far, count) = (ranks - 1 - near, hosts.count());
     health.log.info(format_args!(
-        "on host {host} of {count}: {near} peers in shared memory, {far} on the network; folds use {isa}"
+        "on host {host} of {count} in communicator {communicator:016x}: {near} peers in shared memory, {far} on the network; folds use {isa}"
     ));
 
     let cutter = host::Cutter { hosts, capacity, shared_host: config.shared_memory.then_some(host) };
     let wiring = host::Wiring::new(Arc::clone(&health), Routes { shared, network }, cutter, isa, config.zero_copy);
-    Ok((health, Arc::new(host::Executor::new(wiring, Patience { crowded, timeout: config.timeout }))))
+    Ok((health, Arc::new(host::Executor::new(wiring, Patience { crowded, timeout: None })), monitor))
 }

@@ -24,6 +24,7 @@ struct Introduction {
     /// A digest of the [`shared_settings`].
     settings: [u8; 8],
     machine: [u8; 8],
+    process: ProcessId,
     cores: CoreSpan,
 }
 
@@ -47,10 +48,11 @@ pub(super) fn make(world: &mut Meeting, rank: usize, config: &Config) -> Result<
     // Where the cores cannot be learned, none are claimed, and waiters yield.
     let allowed = sched_getaffinity(None).unwrap_or_default();
     let cores: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
-    let (settings, machine) = (shared_settings(config), net::machine());
+    let (settings, machine, process) = (shared_settings(config), net::machine(), ProcessId::current());
     let digest = blake3::hash(settings.join("\n").as_bytes());
     let digest = std::array::from_fn(|index| digest.as_bytes()[index]);
-    let everyone = world.gather(Ok(Introduction { settings: digest, machine, cores: CoreSpan::of(&cores) }))?;
+    let everyone =
+        world.gather(Ok(Introduction { settings: digest, machine, process, cores: CoreSpan::of(&cores) }))?;
     if let Some(odd) = everyone.iter().position(|other| other.settings != everyone[0].settings) {
         let all = world.gather(Ok(if rank == 0 || rank == odd { settings } else { Vec::new() }))?;
         let (first, other) = all[0].iter().zip(&all[odd]).find(|(a, b)| a != b).unzip();
@@ -69,7 +71,8 @@ pub(super) fn make(world: &mut Meeting, rank: usize, config: &Config) -> Result<
 
     let needs_network = hosts.ranks() > 1 && (hosts.count() > 1 || !config.shared_memory);
     let network = needs_network.then(|| list_endpoints(world, config)).transpose()?;
-    Ok(Acquaintance { rank, hosts, id: world.session(), roster, links, neighbours, crowded, network })
+    let seat = everyone[..rank].iter().filter(|other| other.process == process).count();
+    Ok(Acquaintance { rank, seat, hosts, id: world.session(), roster, links, neighbours, crowded, network })
 }
 
 /// Those that must be the same on all ranks, each as `name=value`.

@@ -23,7 +23,7 @@ pub use scope::{InScope, Request, Scope, scope};
 pub use stream::OnStream;
 
 use crate::call::{Call, Issue, Issuer};
-use crate::health::{Departure, Health};
+use crate::health::{Departure, Health, Monitor};
 use crate::job::Job;
 use crate::memory::ForkGuard;
 use crate::{Calls, Config, Error, Host, RawCall, Result, UniqueId, cuda, host};
@@ -46,6 +46,7 @@ struct Parts {
     planner: Planner,
     host: Arc<host::Executor>,
     gpu: Option<cuda::Executor>,
+    monitor: Monitor,
     /// What a split starts from.
     id: UniqueId,
     config: Config,
@@ -83,8 +84,8 @@ impl Communicator {
         self.parts.gpu.as_ref().map(cuda::Executor::ordinal)
     }
 
-    /// The first cause of the communicator's failure, if it has failed. Never blocks. This is how to
-    /// learn of a call that failed on a stream.
+    /// The first cause of the communicator's failure, if it has failed. This is how to learn of a call that failed
+    /// on a stream. It waits for no call, though it may take a moment to pass on a failure that it is first to see.
     pub fn check(&self) -> Result<()> {
         self.check_owner()?;
         self.parts.health.check()
@@ -124,7 +125,7 @@ impl Communicator {
         match &self.parts.gpu {
             _ if !kind.is_collective() => {}
             Some(gpu) => gpu.skip_collective(),
-            None => _ = self.parts.health.next_call(),
+            None => self.parts.health.refuse_call(),
         }
     }
 
@@ -174,11 +175,12 @@ impl Drop for Communicator {
             self.abort();
         }
         // SAFETY: nothing uses `self.parts` after this.
-        let Parts { health, host, gpu, .. } = unsafe { ManuallyDrop::take(&mut self.parts) };
+        let Parts { health, host, gpu, monitor, .. } = unsafe { ManuallyDrop::take(&mut self.parts) };
         // Calls on streams may need the host executor.
         drop(gpu);
         host.close();
         health.leave(Departure::Closed);
+        drop(monitor);
     }
 }
 

@@ -38,7 +38,7 @@ impl Communicator {
         let mut meeting = Meeting::join(id, listener, rank, ranks, config, cancel)?;
         let acquaintance = introductions::make(&mut meeting, rank, config)?;
         let is_unmeasured = acquaintance.network.is_some() && config.network.is_none();
-        let (health, host) = assembly::assemble(acquaintance, &mut meeting, config)?;
+        let (health, host, monitor) = assembly::assemble(acquaintance, &mut meeting, config)?;
         let mut planner = Planner::new(rank, Arc::clone(&health.hosts), config, Arc::clone(&health));
         if is_unmeasured {
             let cost =
@@ -54,13 +54,15 @@ impl Communicator {
         }
         // A split stays on this GPU, whatever rank it gets.
         let device = gpu.as_ref().map_or(config.device, |gpu| crate::Device::Cuda(gpu.ordinal()));
+        let seat = Some(health.seat);
         let parts = Parts {
             planner,
             health,
             host,
             gpu,
+            monitor,
             id: meeting.session(),
-            config: Config { device, ignored: Vec::new(), ..config.clone() },
+            config: Config { device, seat, ignored: Vec::new(), ..config.clone() },
             splits: AtomicU64::new(0),
         };
         Ok(Self { parts: ManuallyDrop::new(parts), fork: ForkGuard::new() })

@@ -36,7 +36,7 @@ impl Survey<'_> {
     pub(super) fn run(&self, timeout: Duration, cancel: Cancel) -> Result<Cost> {
         let (start, (done, outcome)) = (Instant::now(), mpsc::channel());
         let cost = thread::scope(|scope| {
-            let measure = move || drop(done.send(self.measure()));
+            let measure = move || drop(done.send(self.health.off_the_record(|| self.measure())));
             thread::Builder::new().spawn_scoped(scope, measure).map_err(Error::system("start a thread"))?;
             loop {
                 if let Ok(cost) = outcome.recv_timeout(WATCH_PERIOD) {
@@ -49,7 +49,6 @@ impl Survey<'_> {
                 cancel(Stage::Exchanging).and(late).inspect_err(|_| self.health.leave(Departure::Aborted))?;
             }
         })?;
-        self.host.restart_numbering();
         if self.health.rank == 0 {
             let (latency, each, gbit) = (cost.latency * 1e6, cost.per_message * 1e6, 8e-9 / cost.per_byte);
             let figures = format_args!("{latency:.0} µs for a step, {each:.1} µs for each further message");

@@ -17,6 +17,8 @@ pub(crate) use self::environment::{Environment, process_variable};
 pub use self::filter::NameFilter;
 use crate::{LogLevel, LogSink, Result};
 
+const DEFAULT_PEER_TIMEOUT: Duration = Duration::from_secs(60);
+
 /// How a communicator works. [`Config::default`] ignores the environment.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -34,8 +36,10 @@ pub struct Config {
     /// `OXCCL_SIMD`: the instruction set of the folds, in place of the CPU's best.
     pub simd: Option<Isa>,
     /// `OXCCL_TIMEOUT`: how long each step of start-up may take (otherwise 10 minutes), and how long a
-    /// call on the host, asynchronous ones too, may go without progress (otherwise for ever).
+    /// call, asynchronous ones too, may go without progress (otherwise for ever).
     pub timeout: Option<Duration>,
+    /// `OXCCL_PEER_TIMEOUT`: how long a rank that is awaited may give no sign of life.
+    pub peer_timeout: Duration,
     /// `OXCCL_DEBUG` or `NCCL_DEBUG`: how much is logged.
     pub log_level: LogLevel,
     /// `OXCCL_DEBUG_FILE` or `NCCL_DEBUG_FILE`: where the log goes, with `%h` for the host's name and
@@ -66,10 +70,18 @@ pub struct Config {
     /// For tests: the schedule of every collective that it serves, unless the GPU's kernel cannot run it.
     #[doc(hidden)]
     pub schedule: Option<Schedule>,
+    /// For tests: how long a call goes without progress before that is logged.
+    #[doc(hidden)]
+    pub warn_after: Duration,
+    /// For tests: the number of the first collective.
+    #[doc(hidden)]
+    pub first_call: u64,
     /// What the environment asked for that only NCCL has. Start-up warns of these.
     pub(crate) ignored: Vec<String>,
     /// The port of the job's address. Other listeners leave it free, since the ranks may meet there again.
     pub(crate) meeting_port: Option<u16>,
+    /// The rank's [seat](crate::health::Health::seat) in the communicator that this one is made from.
+    pub(crate) seat: Option<usize>,
 }
 
 /// The path between two GPUs, from the nearest to the farthest, under `nvidia-smi`'s names.
@@ -140,6 +152,7 @@ impl Default for Config {
             gpu_wait: None,
             simd: None,
             timeout: None,
+            peer_timeout: DEFAULT_PEER_TIMEOUT,
             log_level: LogLevel::Warn,
             log_file: None,
             log_sink: None,
@@ -154,8 +167,11 @@ impl Default for Config {
             rdma_timeout: 20,
             network: None,
             schedule: None,
+            warn_after: Duration::from_secs(30),
+            first_call: 1,
             ignored: Vec::new(),
             meeting_port: None,
+            seat: None,
         }
     }
 }

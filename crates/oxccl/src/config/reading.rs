@@ -7,7 +7,7 @@ use oxccl_fold::Isa;
 use oxccl_plan::{Algorithm, Algorithms};
 
 use super::environment::{Environment, integer};
-use super::{Config, GpuDistance, GpuWait, NameFilter, NetworkSpeed};
+use super::{Config, DEFAULT_PEER_TIMEOUT, GpuDistance, GpuWait, NameFilter, NetworkSpeed};
 use crate::{LogLevel, Result};
 
 /// A setting that NCCL has too. Our name for it wins.
@@ -34,6 +34,9 @@ pub(super) fn read(env: &Environment) -> Result<Config> {
         gpu_wait: env.choice_or_auto("OXCCL_GPU_WAIT", waits)?,
         simd: env.choice_or_auto("OXCCL_SIMD", isas)?,
         timeout: env.parse(&["OXCCL_TIMEOUT"], "a number of seconds above 0", seconds)?,
+        peer_timeout: env
+            .parse(&["OXCCL_PEER_TIMEOUT"], "a number of seconds above 0", seconds)?
+            .unwrap_or(DEFAULT_PEER_TIMEOUT),
         log_level: env.choice(shared!("DEBUG"), levels)?.unwrap_or(Warn),
         log_file: env.parse(shared!("DEBUG_FILE"), "a path", |path| Some(path.into()))?,
         ignored: lacking.iter().map(|name| format!("the algorithm {name}")).collect(),

@@ -113,7 +113,7 @@ impl Executor {
     /// Gives a refused collective its number.
     pub(crate) fn skip_collective(&self) {
         let Some(proxy) = &self.proxy else {
-            self.health.next_call();
+            self.health.refuse_call();
             return self.skip_in_scratch();
         };
         // The proxy knows which plain launches are yet to take their numbers, but not which replays.

@@ -118,7 +118,7 @@ fn wait(work: &Work, count: u32, insists: bool) -> Result<()> {
         Lane::From(_) => (Lane::To(health.rank), false),
     };
     let limit = match insists {
-        true => executor.patience.timeout,
+        true => health.limits.timeout,
         false if executor.siblings.meets_briefly.load(Relaxed) => Some(BRIEFLY),
         false => return Ok(()),
     };
@@ -136,7 +136,7 @@ fn wait(work: &Work, count: u32, insists: bool) -> Result<()> {
             let waited = LOOK_PERIOD + since.get_or_insert_with(Instant::now).elapsed();
             match limit.filter(|&limit| waited >= limit) {
                 None => {}
-                Some(after) if insists => return Err(health.fail(Cause::Timeout { peer, after })),
+                Some(after) if insists => return Err(health.fail(Cause::Unresponsive { peer, after })),
                 Some(_) => {
                     executor.siblings.meets_briefly.store(false, Relaxed);
                     break;

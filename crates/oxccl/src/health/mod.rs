@@ -1,52 +1,117 @@
 //! Whether a communicator still works, and if not, why. Every wait, on the host or the GPU, ends
 //! when this says that it does not.
 
+mod board;
+mod bulletin;
 mod cause;
+mod diagnosis;
+mod inquiry;
+mod life;
+mod monitor;
 mod news;
+mod record;
 mod roster;
+mod stalls;
+mod trail;
+mod verdict;
+mod witness;
 
+use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU64, fence};
-use std::sync::{Arc, Once, OnceLock, Weak};
+use std::sync::atomic::{AtomicBool, AtomicU64, fence};
+use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock, PoisonError, Weak};
+use std::time::Duration;
 
+use board::Board;
+use bulletin::Portrait;
+pub(crate) use bulletin::{Bulletin, Stall};
 pub(crate) use cause::Cause;
+use inquiry::Heard;
+pub(crate) use inquiry::{Answer, Presence, Vigil};
+pub(crate) use monitor::{Monitor, ranks_of_process};
 pub(crate) use news::{Departure, Herald, News};
 use oxccl_plan::Hosts;
+pub(crate) use record::Record;
 pub(crate) use roster::{GPU_LANES, MAX_GPU_RANKS, Roster, Status};
+pub(crate) use trail::Trail;
+use verdict::Verdict;
+use witness::Tally;
+pub(crate) use witness::{Wait, Witness};
 
 use crate::link::Bell;
 use crate::log::Log;
-use crate::{Error, Result};
+use crate::{Config, Error, Result};
 
 /// One rank's view of its communicator's health.
 pub(crate) struct Health {
     pub rank: usize,
     pub ranks: usize,
     pub hosts: Arc<Hosts>,
+    /// The same on all its ranks, and no secret.
+    pub communicator: u64,
+    /// Tells the threads of a process apart: those with the same seat are one rank in different communicators.
+    pub seat: usize,
     pub roster: Roster,
     pub log: Log,
+    pub limits: Limits,
+    pub tally: Tally,
     calls: AtomicU64,
-    reported: Once,
+    /// The number before the first call's.
+    numbers_skipped: u64,
+    is_recording: AtomicBool,
+    published: Once,
+    passed_on: Once,
     error: OnceLock<Error>,
-    /// Why this rank could not connect.
-    trouble: OnceLock<String>,
     herald: OnceLock<Weak<dyn Herald>>,
+    witnesses: Mutex<Vec<Weak<dyn Witness>>>,
+    portrait: Mutex<Portrait>,
+    posting: Mutex<()>,
+    /// By rank on another host, and the ranks whose latest bulletin the monitor has yet to look at.
+    heard: Mutex<HashMap<usize, Heard>>,
+    unread: Mutex<BTreeSet<usize>>,
+}
+
+/// The settings of these names.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    pub timeout: Option<Duration>,
+    pub peer_timeout: Duration,
+    pub warn_after: Duration,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Health {
-    pub(crate) fn new(rank: usize, hosts: Arc<Hosts>, roster: Roster, log: Log) -> Self {
-        let ranks = hosts.ranks();
+    pub(crate) fn new(communicator: u64, rank: usize, hosts: Arc<Hosts>, roster: Roster, config: &Config) -> Self {
+        let (ranks, numbers_skipped) = (hosts.ranks(), config.first_call.saturating_sub(1));
         Self {
             rank,
             ranks,
             hosts,
+            communicator,
+            seat: config.seat.unwrap_or(0),
             roster,
-            log,
-            calls: AtomicU64::new(0),
-            reported: Once::new(),
+            log: Log::new(config, rank),
+            limits: Limits {
+                timeout: config.timeout,
+                peer_timeout: config.peer_timeout,
+                warn_after: config.warn_after,
+            },
+            tally: Tally::default(),
+            calls: AtomicU64::new(numbers_skipped),
+            numbers_skipped,
+            is_recording: AtomicBool::new(true),
+            published: Once::new(),
+            passed_on: Once::new(),
             error: OnceLock::new(),
-            trouble: OnceLock::new(),
             herald: OnceLock::new(),
+            witnesses: Mutex::default(),
+            portrait: Mutex::new(Portrait::new(communicator, rank, ranks)),
+            posting: Mutex::default(),
+            heard: Mutex::default(),
+            unread: Mutex::default(),
         }
     }
 
@@ -55,8 +120,31 @@ impl Health {
         self.calls.fetch_add(1, Relaxed) + 1
     }
 
-    pub(crate) fn restart_numbering(&self) {
-        self.calls.store(0, Relaxed);
+    /// Gives its number to a collective that will not run.
+    pub(crate) fn refuse_call(&self) {
+        let number = self.next_call();
+        // Otherwise the refusal is only an effect.
+        if !self.has_stopped(self.rank) {
+            self.record(Record::refused(number));
+        }
+    }
+
+    /// Notes a call that begins.
+    #[inline]
+    pub(crate) fn record(&self, call: Record) {
+        if self.is_recording.load(Relaxed) {
+            self.own_board().records.add(call);
+        }
+    }
+
+    /// Runs `calls` of start-up's own, which leave no trace: the next call has the first number.
+    pub(crate) fn off_the_record<T>(&self, calls: impl FnOnce() -> T) -> T {
+        self.is_recording.store(false, Relaxed);
+        let outcome = calls();
+        self.calls.store(self.numbers_skipped, Relaxed);
+        self.tally.clear();
+        self.is_recording.store(true, Relaxed);
+        outcome
     }
 
     pub(crate) fn status(&self, rank: usize) -> &Status {
@@ -67,9 +155,13 @@ impl Health {
         &self.status(self.rank).bell
     }
 
-    /// Names who passes this rank's news to other hosts.
+    /// Names who deals with other hosts for this rank.
     pub(crate) fn appoint(&self, herald: Weak<dyn Herald>) {
         self.herald.get_or_init(|| herald);
+    }
+
+    pub(crate) fn add_witness(&self, witness: Weak<dyn Witness>) {
+        lock(&self.witnesses).push(witness);
     }
 
     /// Whether `rank` has left. If so, all that it sent through shared memory is visible: pairs with [`Self::leave`].
@@ -98,41 +190,66 @@ impl Health {
     /// Fails the communicator on every rank, and returns the first cause, which may be an earlier one.
     #[cold]
     pub(crate) fn fail(&self, cause: Cause) -> Error {
-        self.announce(cause);
-        self.diagnose()
-    }
-
-    /// Fails the communicator because this rank cannot connect to `peer`.
-    pub(crate) fn fail_to_connect(&self, peer: usize, reason: String) {
-        self.trouble.get_or_init(|| reason);
-        self.fail(Cause::Unreachable { peer });
+        if !self.has_stopped(self.rank) {
+            self.publish(&self.judge(cause));
+        }
+        self.report()
     }
 
     /// Marks this rank gone, which ends its own waits and those of peers that wait for it.
     pub(crate) fn leave(&self, how: Departure) {
-        // A failure, such as one that a kernel reported, must reach the peers before they can blame the departure.
-        let _ = self.check();
+        // A failure must reach the peers before they can blame the departure. No later call will find a mismatch.
+        if self.check().is_ok() && how == Departure::Closed {
+            let heard = Vec::from_iter(lock(&self.heard).keys().copied());
+            let peers = self.neighbours().iter().copied().chain(heard).filter(|&peer| peer != self.rank);
+            self.find_mismatch(peers).map(|cause| self.fail(cause));
+        }
+        self.post_bulletin();
         if self.mark_gone(self.rank, how) {
-            self.tell(News::Left { rank: self.rank, how });
+            self.herald().inspect(|herald| herald.tell(News::Left(how)));
         }
         self.herald().inspect(|herald| herald.flush());
     }
 
-    /// Enters what a peer on the network has said, or what became of it, in this host's roster.
-    pub(crate) fn hear(&self, news: News) {
+    /// Enters what a `peer` on the network has said, or what became of it, in this host's roster.
+    pub(crate) fn hear(&self, peer: usize, news: News) {
         match news {
-            News::Left { rank, how } if rank < self.ranks && rank != self.rank => drop(self.mark_gone(rank, how)),
-            News::Failed { reporter, cause } if reporter < self.ranks => {
-                // A reporter has one cause, so all who file it here write the same.
-                self.publish(reporter, cause);
-                let _ = self.check();
+            News::Left(how) if peer != self.rank => drop(self.mark_gone(peer, how)),
+            News::Left(_) => {}
+            News::Failed(verdict) => {
+                let is_sound = verdict.to_error(self.ranks).is_some();
+                self.publish(&if is_sound { verdict } else { Verdict::Unreadable { rank: peer, reader: self.rank } });
+                self.report();
             }
-            _ => {}
         }
     }
 
     pub(crate) fn departure(&self, rank: usize) -> Option<Departure> {
         Departure::from_code(self.roster.statuses().get(rank)?.gone.load(Relaxed))
+    }
+
+    /// The ranks of this host, this one included.
+    fn neighbours(&self) -> &[usize] {
+        self.hosts.members(self.hosts.of(self.rank))
+    }
+
+    /// Only a rank of this host has one here.
+    fn board(&self, rank: usize) -> Option<&Board> {
+        let is_near = self.hosts.of(rank) == self.hosts.of(self.rank);
+        is_near.then(|| &self.roster.boards()[self.hosts.local_rank(rank)])
+    }
+
+    #[inline]
+    fn own_board(&self) -> &Board {
+        &self.roster.boards()[self.hosts.local_rank(self.rank)]
+    }
+
+    fn portrait(&self) -> MutexGuard<'_, Portrait> {
+        lock(&self.portrait)
+    }
+
+    fn herald(&self) -> Option<Arc<dyn Herald>> {
+        self.herald.get()?.upgrade()
     }
 
     /// Says whether that is new.
@@ -142,53 +259,70 @@ impl Health {
         is_new
     }
 
-    fn announce(&self, cause: Cause) {
-        self.reported.call_once(|| self.publish(self.rank, cause));
+    /// Fails the communicator on this host, unless it has failed.
+    fn publish(&self, verdict: &Verdict) {
+        self.published.call_once(|| {
+            self.own_board().verdict.write(verdict);
+            // Pairs with the loads of `failure`, after which the verdict is read.
+            let _ = self.roster.failure().compare_exchange(0, self.rank as u32 + 1, AcqRel, Acquire);
+            self.wake_everyone();
+        });
     }
 
-    fn publish(&self, reporter: usize, cause: Cause) {
-        self.status(reporter).report.file(cause);
-        // Pairs with the loads of `failure`, after which the report is read.
-        let _ = self.roster.failure().compare_exchange(0, reporter as u32 + 1, AcqRel, Acquire);
-        self.wake_everyone();
-    }
-
-    fn herald(&self) -> Option<Arc<dyn Herald>> {
-        self.herald.get()?.upgrade()
-    }
-
-    fn tell(&self, news: News) {
-        self.herald().inspect(|herald| herald.tell(news));
+    /// The verdict that counts on this host.
+    fn verdict(&self) -> Option<Verdict> {
+        let author = (self.roster.failure().load(Acquire) as usize).checked_sub(1)?.min(self.ranks - 1);
+        let verdict = self.board(author).and_then(|board| board.verdict.read::<Verdict>());
+        let verdict = verdict.filter(|verdict| verdict.to_error(self.ranks).is_some());
+        Some(verdict.unwrap_or(Verdict::Unreadable { rank: author, reader: self.rank }))
     }
 
     #[cold]
     fn diagnose(&self) -> Error {
+        // A kernel can only file a report. Whoever first sees it on the host spreads the news.
+        let report = &self.status(self.rank).gpu_report;
+        match report.is_filed() {
+            true => self.fail(report.read(self.ranks).unwrap_or(Cause::Unreadable { peer: self.rank })),
+            false => self.report(),
+        }
+    }
+
+    /// The error of a rank that has stopped. The first time, a failure is passed on and logged.
+    fn report(&self) -> Error {
+        if self.has_failed() {
+            let tell = |(herald, verdict): (Arc<dyn Herald>, _)| herald.tell(News::Failed(verdict));
+            self.passed_on.call_once(|| _ = self.herald().zip(self.verdict()).map(tell));
+        }
+        let mut is_new = false;
         let error = self.error.get_or_init(|| {
-            let status = self.status(self.rank);
-            // A kernel can only file a report. Whoever first sees it on the host spreads the news.
-            if status.gpu_report.is_filed() && !self.is_gone(self.rank) {
-                self.announce(status.gpu_report.read().unwrap_or(Cause::Unreadable { peer: self.rank }));
-            }
-            let Some(reporter) = (self.roster.failure().load(Acquire) as usize).checked_sub(1) else {
+            let Some(error) = self.verdict().and_then(|verdict| verdict.to_error(self.ranks)) else {
                 return Error::Aborted;
             };
-            let cause = self.roster.statuses().get(reporter).and_then(|status| status.report.read());
-            if let Some(Cause::Gone { peer }) = cause {
-                self.departure(peer).inspect(|&how| self.tell(News::Left { rank: peer, how }));
-            }
-            cause.inspect(|&cause| self.tell(News::Failed { reporter, cause }));
-            let unreadable = Error::Unreadable { rank: reporter, reader: self.rank };
-            let error = cause.map_or(unreadable, |cause| cause.into_error(reporter, self));
             self.log.warn(&error);
+            self.recent_calls().inspect(|calls| self.log.warn(format_args!("recent calls: {calls}")));
+            is_new = true;
             error
         });
-        // Outside the cell, which the herald's own thread may be waiting for.
+        if is_new {
+            // If the process now exits, its peers in those communicators can tell why.
+            self.kin().iter().for_each(|other| other.post_bulletin());
+        }
+        // Outside the cells, which the herald's own thread may be waiting for.
         self.herald().inspect(|herald| herald.flush());
         error.clone()
     }
 
+    /// The first cause, if this rank has seen a failure.
+    fn failure_in_words(&self) -> Option<String> {
+        match self.error.get()? {
+            Error::Aborted => None,
+            Error::Gone { earlier: Some(earlier), .. } => Some(bulletin::shorten(earlier)),
+            error => Some(bulletin::shorten(&error.to_string())),
+        }
+    }
+
     fn wake_everyone(&self) {
-        let statuses = self.hosts.members(self.hosts.of(self.rank)).iter().map(|&rank| self.status(rank));
+        let statuses = self.neighbours().iter().map(|&rank| self.status(rank));
         Bell::ring(statuses.clone().map(|status| &*status.bell));
         if self.ranks <= MAX_GPU_RANKS {
             // A kernel looks at the flags after its bell was cleared and before its stream waits.

@@ -143,7 +143,7 @@ impl Chunk<'_> {
         for peer in step.senders() {
             match wiring.routes.with(peer, |link| link.open(self.port(peer), wiring.inbox[peer].bytes)) {
                 (found, _) if found != expected => {
-                    return Err(wiring.health.fail(wiring.history.mismatch(peer, expected, found)));
+                    return Err(wiring.health.fail(Cause::Mismatch { peer, expected, found }));
                 }
                 (_, None) => return Err(wiring.health.fail(Cause::Unreadable { peer })),
                 (_, Some(incoming)) => {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::task::{Advance, Task};
 use super::wiring::Wiring;
 use crate::Result;
+use crate::health::Wait;
 use crate::job::{Job, Lane};
 
 /// Nothing rings for a window.
@@ -66,14 +67,15 @@ impl Lanes {
     pub(super) unsafe fn push(&mut self, job: Job) -> Ticket {
         let lane = job.lane().index();
         let queue = &mut self.queues[lane];
-        if queue.tasks.is_empty() {
-            self.busy.push(lane);
-        }
         if job.lane() == Lane::Collectives && job.window.is_none() {
             self.last_collective = queue.pushed + 1;
         }
         // SAFETY: the caller's promise; a pass that fails drops every task.
         queue.tasks.push_back(unsafe { Task::new(job, &self.wiring) });
+        if queue.tasks.len() == 1 {
+            self.busy.push(lane);
+            self.wiring.health.record(queue.tasks[0].record());
+        }
         queue.pushed += 1;
         Ticket { lane, turn: queue.pushed }
     }
@@ -90,9 +92,21 @@ impl Lanes {
         self.wiring.routes.network.as_ref().is_some_and(|network| network.is_warming_up())
     }
 
-    pub(super) fn restart_numbering(&mut self) {
-        self.wiring.history = Default::default();
-        self.wiring.health.restart_numbering();
+    /// The number of the collective that is running.
+    pub(super) fn collective(&self) -> Option<u64> {
+        self.queues[Lane::Collectives.index()].tasks.front().map(|task| task.signature.number)
+    }
+
+    /// What each busy lane waits for.
+    pub(super) fn waits(&mut self) -> Vec<Wait> {
+        let queues = self.busy.iter().map(|&lane| &self.queues[lane]);
+        let waits: Vec<_> = queues.map(|queue| queue.tasks[0].wait(&mut self.wiring, queue.finished)).collect();
+        // What has been read from a socket no longer wakes a sleeper.
+        if !waits.is_empty() && self.wiring.routes.progress() {
+            self.wiring.owe_ring(self.wiring.health.rank);
+            self.wiring.ring();
+        }
+        waits
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -144,13 +158,11 @@ impl Lanes {
                 (Advance::Moved, _) => pass = Pass::Moved,
                 (Advance::Finished, _) => {
                     pass = Pass::Moved;
-                    if self.busy[index] == Lane::Collectives.index() {
-                        self.wiring.history.record(queue.tasks[0].signature);
-                    }
                     queue.tasks.pop_front();
                     queue.finished += 1;
-                    if queue.tasks.is_empty() {
-                        self.busy.swap_remove(index);
+                    match queue.tasks.front() {
+                        Some(next) => self.wiring.health.record(next.record()),
+                        None => _ = self.busy.swap_remove(index),
                     }
                     // Another thread of this rank may be asleep, waiting for this job.
                     self.wiring.owe_ring(self.wiring.health.rank);

@@ -3,7 +3,6 @@
 
 mod arithmetic;
 mod chunk;
-mod history;
 mod lanes;
 mod stall;
 mod task;
@@ -14,7 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, JoinHandle, Thread};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub(crate) use lanes::Ticket;
 use lanes::{Lanes, Pass};
@@ -22,10 +21,14 @@ use oxccl_plan::Cut;
 pub(crate) use window::Window;
 pub(crate) use wiring::{Cutter, Wiring};
 
-use crate::health::{Cause, Health};
+use crate::health::{Health, Wait, Witness};
 use crate::job::Job;
 use crate::link::{Bell, Patience, Waiting};
-use crate::{Error, Result};
+use crate::{Error, Result, background};
+
+/// The monitor does not queue for the lanes: their holder may be stuck in the program's log sink.
+const WITNESS_TRIES: usize = 20;
+const WITNESS_NAP: Duration = Duration::from_micros(20);
 
 /// One rank's host executor.
 pub(crate) struct Executor {
@@ -62,7 +65,9 @@ impl Executor {
             progress_thread: OnceLock::new(),
             closing: AtomicBool::new(false),
         };
-        Self { engine: Arc::new(engine), cutter, thread: Mutex::new(None) }
+        let engine = Arc::new(engine);
+        engine.health.add_witness(Arc::<Engine>::downgrade(&engine));
+        Self { engine, cutter, thread: Mutex::new(None) }
     }
 
     pub(crate) fn patience(&self) -> Patience {
@@ -122,17 +127,12 @@ impl Executor {
         self.engine.lock().lanes.is_warming_up()
     }
 
-    /// Forgets the collectives so far, which have all ended.
-    pub(crate) fn restart_numbering(&self) {
-        self.engine.lock().lanes.restart_numbering();
-    }
-
     /// Starts the progress thread, unless it is there.
     pub(crate) fn prepare_hand_over(&self) -> Result<()> {
         let mut handle = self.thread.lock().unwrap_or_else(PoisonError::into_inner);
         if handle.is_none() {
             let engine = Arc::clone(&self.engine);
-            let spawned = thread::Builder::new().name("oxccl-progress".into()).spawn(move || engine.serve());
+            let spawned = background::spawn("oxccl-progress", move || engine.serve());
             let spawned = handle.insert(spawned.map_err(Error::system("start the progress thread"))?);
             self.engine.progress_thread.get_or_init(|| spawned.thread().clone());
         }
@@ -202,8 +202,13 @@ impl Engine {
         done: impl Fn(&State) -> bool,
     ) -> (MutexGuard<'a, State>, Result<()>) {
         let mut waiting = Waiting::new(self.patience);
+        // The collective in which this thread has waited long enough to sleep, and since when.
+        let mut slept = None;
         loop {
             let pass = state.lanes.pass();
+            if slept.is_some() && !matches!(pass, Ok(Pass::Stuck { on }) if on != self.health.rank) {
+                slept.take().inspect(|&(call, since): &(u64, Instant)| self.health.tally.add(since.elapsed(), call));
+            }
             let awaited = match pass {
                 _ if done(&state) => return (state, Ok(())),
                 Err(error) => return (state, Err(error)),
@@ -212,17 +217,15 @@ impl Engine {
             };
             let longest_sleep =
                 if awaited.is_some() && waiting.is_about_to_sleep() { state.lanes.watch() } else { Duration::MAX };
+            if awaited.is_some_and(|on| on != self.health.rank) && waiting.is_about_to_sleep() && slept.is_none() {
+                slept = state.lanes.collective().map(|call| (call, Instant::now() - waiting.waited()));
+            }
             drop(state);
             let stalled = awaited.is_some() && !waiting.linger();
             match awaited {
                 None => waiting = Waiting::new(self.patience),
                 Some(_) if !stalled => {}
-                Some(peer) => {
-                    if let Err(after) = waiting.pause_at_most(self.health.bell(), longest_sleep) {
-                        // The next pass finds the failure.
-                        self.health.fail(Cause::Timeout { peer, after });
-                    }
-                }
+                Some(_) => _ = waiting.pause_at_most(self.health.bell(), longest_sleep),
             }
             while self.contenders.load(Relaxed) > 0 {
                 thread::yield_now();
@@ -232,5 +235,19 @@ impl Engine {
                 state.lanes.examine();
             }
         }
+    }
+}
+
+impl Witness for Engine {
+    fn waits(&self) -> Option<Vec<Wait>> {
+        let mut state = self.state.try_lock().ok().or_else(|| {
+            self.contenders.fetch_add(1, Relaxed);
+            let state = (0..WITNESS_TRIES).find_map(|_| (thread::sleep(WITNESS_NAP), self.state.try_lock().ok()).1);
+            self.contenders.fetch_sub(1, Relaxed);
+            state
+        })?;
+        let blocks = state.drivers > 0;
+        let waits = state.lanes.waits().into_iter();
+        Some(waits.map(|wait| Wait { blocks: wait.blocks || blocks, ..wait }).collect())
     }
 }

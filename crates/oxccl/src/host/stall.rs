@@ -1,13 +1,15 @@
 //! Why a task is stuck. A task itself looks only at the one peer that it waits for, which may be merely
 //! late while another has left or made a different call. None of this runs during a short wait.
 
+use std::collections::HashSet;
+
 use oxccl_plan::Step;
 
 use super::chunk::Chunk;
 use super::task::Task;
 use super::wiring::Wiring;
 use crate::Result;
-use crate::health::Cause;
+use crate::health::{Cause, Wait};
 use crate::job::Lane;
 use crate::link::Port;
 
@@ -19,6 +21,18 @@ impl Task {
         let gone = self.gone_peer(wiring);
         self.check_messages(wiring)?;
         gone.map_or(Ok(()), |peer| Err(wiring.health.fail(Cause::Gone { peer })))
+    }
+
+    /// For the monitor, which does not know yet whether a thread waits for the task.
+    pub(super) fn wait(&self, wiring: &mut Wiring, turn: u64) -> Wait {
+        let mut peers = Vec::new();
+        for (chunk, mut bundles) in self.work_left() {
+            peers.extend(bundles.find_map(|bundle| chunk.awaited_peers(bundle, wiring)).into_iter().flatten());
+        }
+        peers.extend(self.unsettled(wiring));
+        let mut is_listed = HashSet::new();
+        peers.retain(|&peer| is_listed.insert(peer));
+        Wait { call: self.record(), peers, progress: turn << 32 ^ self.moves, blocks: self.job.window.is_some() }
     }
 
     /// A peer that has left without doing what the rest of the current chunks need of it. Each edge is looked at
@@ -48,7 +62,7 @@ impl Task {
                 if let Some(found) =
                     wiring.routes.with(peer, |link| link.peek(chunk.port(peer))).filter(|&found| found != expected)
                 {
-                    return Err(wiring.health.fail(wiring.history.mismatch(peer, expected, found)));
+                    return Err(wiring.health.fail(Cause::Mismatch { peer, expected, found }));
                 }
             }
         }
@@ -59,7 +73,7 @@ impl Task {
                 let Some(found) = wiring.routes.with(peer, |link| link.peek(port)) else { continue };
                 let expected = self.signature.compared_with(found);
                 if found.number <= expected.number && found != expected {
-                    return Err(wiring.health.fail(wiring.history.mismatch(peer, expected, found)));
+                    return Err(wiring.health.fail(Cause::Mismatch { peer, expected, found }));
                 }
             }
         }
@@ -68,6 +82,19 @@ impl Task {
 }
 
 impl Chunk<'_> {
+    /// The peers that the stripe's current `bundle` lacks a message from or room at, unless it has no work here.
+    fn awaited_peers(&self, bundle: &[Step], wiring: &mut Wiring) -> Option<Vec<usize>> {
+        let signature = self.find_parts(bundle, wiring)?;
+        if self.task.job.window.is_some() && self.areas.is_none() {
+            return Some(Vec::new());
+        }
+        let mut peers: Vec<_> =
+            bundle[0].senders().filter(|&p| !self.has_message(bundle, signature, p, wiring)).collect();
+        let lacks_room = |&peer: &usize| !wiring.routes.with(peer, |link| link.has_room(self.port(peer)));
+        peers.extend(bundle[0].receivers.iter().copied().filter(lacks_room));
+        Some(peers)
+    }
+
     /// A peer of `bundle` that has left it without a message or without room. Only the stripe's `current` bundle
     /// knows what the next message should be, and so can tell if that was cut short.
     fn lacks_peer(&self, bundle: &[Step], current: bool, wiring: &mut Wiring) -> Option<usize> {

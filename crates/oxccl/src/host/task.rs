@@ -7,6 +7,7 @@ use super::chunk::Chunk;
 use super::wiring::Wiring;
 use crate::Result;
 use crate::call::Signature;
+use crate::health::Record;
 use crate::job::{Job, Lane};
 use crate::link::{Place, Traffic};
 
@@ -54,6 +55,8 @@ pub(super) struct Task {
     /// How the input and the output are lent, if they are.
     pub(super) loans: (Option<Loan>, Option<Loan>),
     pub(super) stream: bool,
+    /// How many of its turns have got somewhere.
+    pub(super) moves: u64,
     longest_slice: usize,
     cursors: [Cursor; MAX_STRIPES],
 }
@@ -86,10 +89,16 @@ impl Task {
             loans: if lends { job.loans(loan) } else { (None, None) },
             // In place, the lines have just been read into the cache anyway.
             stream: !call.in_place && in_host_memory && call.output.bytes >= wiring.per_neighbour(STREAM_BYTES),
+            moves: 0,
             longest_slice,
             cursors: std::array::from_fn(|chunk| Cursor { chunk, ..Cursor::default() }),
             job,
         }
+    }
+
+    #[inline]
+    pub(super) fn record(&self) -> Record {
+        Record::new(&self.job.call, self.signature)
     }
 
     /// Moves each stripe on until the end of a chunk, or until a peer is needed.
@@ -110,6 +119,7 @@ impl Task {
             let Some(on) = self.unsettled(wiring) else { return Ok(Advance::Finished) };
             awaited = Some(on);
         }
+        self.moves += u64::from(moved);
         if awaited.is_some_and(|on| wiring.health.is_gone(on)) {
             // This fails unless the peer did its part just before it left.
             self.examine(wiring)?;

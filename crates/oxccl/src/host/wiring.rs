@@ -7,7 +7,6 @@ use oxccl_fold::Isa;
 use oxccl_plan::{Capacity, Cut, Hosts};
 
 use super::chunk::Part;
-use super::history::History;
 use crate::health::Health;
 use crate::job::Job;
 use crate::link::{Bell, Routes};
@@ -46,7 +45,6 @@ pub(crate) struct Wiring {
     pub(super) cutter: Cutter,
     pub(super) isa: Isa,
     pub(super) zero_copy: bool,
-    pub(super) history: History,
     /// Whether a task has found its window shut in this pass.
     pub(super) awaits_window: bool,
     /// The current bundle's parts, its messages by peer, and the peers whose loans it reads.
@@ -82,7 +80,6 @@ impl Wiring {
             cutter,
             isa,
             zero_copy,
-            history: History::default(),
             awaits_window: false,
             parts: Vec::with_capacity(ranks),
             inbox: vec![Letter { bytes: 0, unread: ptr::null() }; ranks],

@@ -54,6 +54,10 @@ impl Waiting {
         self.pause_at_most(bell, Duration::MAX)
     }
 
+    pub(crate) fn waited(&self) -> Duration {
+        self.waited
+    }
+
     /// Whether the next pause lasts until the bell rings.
     pub(crate) fn is_about_to_sleep(&self) -> bool {
         self.armed.is_some()

@@ -9,4 +9,4 @@ mod process;
 
 pub use buffer::SharedBuffer;
 pub(crate) use mapping::{Mapping, create_file};
-pub(crate) use process::{ForkGuard, ForkHooks, ProcessId};
+pub(crate) use process::{ForkGuard, ForkHooks, PerProcess, ProcessId};

@@ -94,13 +94,13 @@ impl ForkGuard {
 }
 
 /// A static that is empty again in a forked child. The parent's value, with any lock in it, is left where it lies.
-pub(super) struct PerProcess<T> {
+pub(crate) struct PerProcess<T> {
     latest: AtomicPtr<(ForkGuard, T)>,
     shares: PhantomData<T>,
 }
 
 impl<T: Send + Sync + 'static> PerProcess<T> {
-    pub(super) const fn new() -> Self {
+    pub(crate) const fn new() -> Self {
         Self { latest: AtomicPtr::new(ptr::null_mut()), shares: PhantomData }
     }
 
@@ -122,7 +122,7 @@ impl<T: Send + Sync + 'static> PerProcess<T> {
     }
 
     /// Racing threads may each `make` a value; all get the same one back.
-    pub(super) fn get_or_insert_with(&self, make: impl FnOnce() -> T) -> &'static T {
+    pub(crate) fn get_or_insert_with(&self, make: impl FnOnce() -> T) -> &'static T {
         let seen = match self.load() {
             Some((guard, value)) if !guard.forked() => return value,
             inherited => inherited.map_or(ptr::null(), ptr::from_ref).cast_mut(),

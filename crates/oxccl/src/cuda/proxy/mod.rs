@@ -91,7 +91,7 @@ impl Proxy {
         let mut waybills = self.docks[Lane::Collectives.index()].get().map(|dock| dock.waybills());
         match waybills.as_mut().and_then(|waybills| waybills.plain.back_mut()) {
             Some(last) => last.refused += 1,
-            None => _ = self.service.health.next_call(),
+            None => self.service.health.refuse_call(),
         }
     }
 }

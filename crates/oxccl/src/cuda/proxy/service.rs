@@ -138,7 +138,7 @@ impl Service {
         dock.begin(chunks, bell);
         // SAFETY: the executor touches only what the window gives it, which the job keeps alive.
         let ticket = unsafe { self.host.push(job) };
-        (0..refused).for_each(|_| _ = self.health.next_call());
+        (0..refused).for_each(|_| self.health.refuse_call());
         Some(ticket)
     }
 }

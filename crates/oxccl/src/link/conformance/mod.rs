@@ -12,7 +12,6 @@ use self::side::Side;
 use super::{Link, Neighbour, SharedMemory, Tcp};
 use crate::Config;
 use crate::health::{Health, Roster};
-use crate::log::Log;
 use crate::net::{Directory, Key, Listener, Switchboard, random};
 
 /// Makes a test of each case for the link that `$pair` sets up.
@@ -50,16 +49,16 @@ conforms!(rdma_from_its_start, super::super::rdma::tests::fresh(), #[ignore = "n
 conforms!(rdma, super::super::rdma::tests::established(), #[ignore = "needs an RDMA device"]);
 
 fn health(rank: usize, hosts: Hosts, roster: Roster) -> Arc<Health> {
-    Arc::new(Health::new(rank, Arc::new(hosts), roster, Log::new(&Config::default(), rank)))
+    Arc::new(Health::new(0, rank, Arc::new(hosts), roster, &Config::default()))
 }
 
 fn in_shared_memory() -> [Side; 2] {
     let capacity = Capacity { message_bytes: NETWORK_MESSAGE_BYTES, stripes: MAX_STRIPES };
-    let (roster, file) = (Roster::create_file(2).unwrap(), SharedMemory::create_file(2, capacity).unwrap());
+    let (roster, file) = (Roster::create_file(2, 2).unwrap(), SharedMemory::create_file(2, capacity).unwrap());
     [0, 1].map(|rank| {
         let members = vec![(0, Neighbour::SameProcess), (1, Neighbour::SameProcess)];
         let link = Box::new(SharedMemory::new(file.as_fd(), capacity, (rank, 2), members).unwrap());
-        let health = health(rank, Hosts::single(2), Roster::new(roster.as_fd(), 2).unwrap());
+        let health = health(rank, Hosts::single(2), Roster::new(roster.as_fd(), 2, 2).unwrap());
         Side { link, health, is_near: true }
     })
 }
@@ -70,10 +69,10 @@ pub(super) fn on_the_network(link: impl Fn(Arc<Switchboard>, &Arc<Health>) -> Bo
     let endpoints: Vec<_> = opened.iter().map(|(_, endpoint)| endpoint.clone()).collect();
     let mut ranks = 0..;
     opened.map(|(listener, _)| {
-        let roster = Roster::new(Roster::create_file(2).unwrap().as_fd(), 2).unwrap();
+        let roster = Roster::new(Roster::create_file(2, 1).unwrap().as_fd(), 2, 1).unwrap();
         let health = health(ranks.next().unwrap(), Hosts::new([0, 1]), roster);
         let directory = Directory { listener, endpoints: endpoints.clone() };
-        let link = link(Arc::new(Switchboard::start(directory, key, &health, None).unwrap()), &health);
+        let link = link(Arc::new(Switchboard::start(directory, key, &health).unwrap()), &health);
         Side { link, health, is_near: false }
     })
 }

@@ -1,32 +1,39 @@
 //! A rank that closes its communicator waits until its peers have room for what it has sent. Linux resets a closed
 //! socket that faces a full receiver for some minutes, and a peer that was merely late would lose the data.
 
+use std::collections::HashMap;
 use std::os::fd::{AsFd, AsRawFd};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::{Progress, Shared};
-use crate::health::Departure;
+use crate::health::{Departure, Vigil};
 use crate::net::Socket;
 
-const QUIETLY: Duration = Duration::from_secs(30);
+const ASKING_PERIOD: Duration = Duration::from_millis(250);
 /// No event says that a socket has sent all.
 const PAUSES: [Duration; 2] = [Duration::from_micros(100), Duration::from_millis(50)];
 
 impl Shared {
     pub(super) fn linger(&self) {
-        let (health, start, mut has_warned) = (&self.health, Instant::now(), false);
+        let (health, limits) = (&self.health, self.health.limits);
+        // Only the pauses count, and so not the time for which this process is stopped.
+        let (mut waited, mut vigils, mut has_warned) = (Duration::ZERO, HashMap::new(), false);
         while health.departure(health.rank) == Some(Departure::Closed)
             && !health.has_failed()
             && let Some(peer) = self.crowded_peer()
         {
-            let waited = start.elapsed();
-            if self.timeout.is_some_and(|timeout| waited > timeout) {
+            let vigil = vigils.entry(peer).or_insert_with(|| Vigil::begin(health, peer, waited));
+            if vigil.keep(health, peer, waited, ASKING_PERIOD) > limits.peer_timeout
+                || limits.timeout.is_some_and(|timeout| waited > timeout)
+            {
                 return health.log.warn(format_args!("closing although rank {peer} has not received all it was sent"));
-            } else if waited > QUIETLY && !std::mem::replace(&mut has_warned, true) {
+            } else if waited > limits.warn_after && !std::mem::replace(&mut has_warned, true) {
                 health.log.warn(format_args!("closing waits for rank {peer} to receive what it was sent"));
             }
-            thread::sleep((waited / 8).clamp(PAUSES[0], PAUSES[1]));
+            let pause = (waited / 8).clamp(PAUSES[0], PAUSES[1]);
+            thread::sleep(pause);
+            waited += pause;
         }
     }
 

@@ -1,32 +1,33 @@
-//! A thread for each rank that connects its ports on demand, tells other hosts when it fails or leaves, and rings its
-//! bell when a socket that it sleeps on is ready.
+//! A thread for each rank that connects its ports on demand, tells other hosts when it fails or leaves, answers those
+//! who ask how it is, and rings its bell when a socket that it sleeps on is ready.
 //!
-//! Two ranks that deal with each other have a *trunk*, a connection for such news, and one socket for each port in use.
-//! Either may open the trunk. The lower rank opens all the others, so no port is ever connected twice.
+//! Two ranks that deal with each other, or are neighbours in the overlay, have a *trunk* for such news, and one socket
+//! for each port in use. Either may open the trunk. The lower rank opens all the others, so none is connected twice.
 
+mod inquiry;
 mod lingering;
 mod operator;
 mod trunk;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::Errno;
 
 use self::operator::Operator;
-use super::{Directory, Key, Socket};
-use crate::health::{Health, Herald, News};
+use super::{Claim, Dial, Directory, Endpoint, Key, Socket, Unreached};
+use crate::health::{Answer, Health, Herald, News};
 use crate::link::{Bell, Port};
-use crate::{Error, Result};
+use crate::{Error, Result, background};
 
 const THREAD_NAME: &str = "oxccl-network";
-/// How long a rank waits for its news to be sent. An abort has two pieces of news, and a second in all.
-const NEWS_TIMEOUT: Duration = Duration::from_millis(400);
+/// How long a rank waits for its news to be sent. An abort has a diagnosis, two pieces of news, and a second in all.
+const NEWS_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// Ends its thread, and closes every connection, when dropped.
 pub(crate) struct Switchboard {
@@ -36,7 +37,8 @@ pub(crate) struct Switchboard {
 
 struct Shared {
     health: Arc<Health>,
-    timeout: Option<Duration>,
+    key: Key,
+    endpoints: Mutex<Vec<Endpoint>>,
     desk: Mutex<Desk>,
     told: Condvar,
     /// Wakes the thread to look at the desk.
@@ -53,9 +55,14 @@ struct Desk {
     /// The ports that have just been asked for, and the peers whose sockets have just broken.
     wishes: Vec<(usize, usize)>,
     broken: Vec<usize>,
-    /// All news so far, and how much of it has been sent.
+    /// The peers that are to be asked for a bulletin.
+    questions: BTreeSet<usize>,
+    /// The peers whose trunk is being dialled, while nothing has taken the call.
+    unreached: HashMap<usize, Unreached>,
+    /// All news so far, how much of it has been sent, and until when the rest is waited for.
     news: Vec<News>,
     told: usize,
+    due: Option<Instant>,
     closing: bool,
 }
 
@@ -67,25 +74,21 @@ enum Progress {
 }
 
 impl Switchboard {
-    pub(crate) fn start(
-        directory: Directory,
-        key: Key,
-        health: &Arc<Health>,
-        timeout: Option<Duration>,
-    ) -> Result<Self> {
+    pub(crate) fn start(Directory { listener, endpoints }: Directory, key: Key, health: &Arc<Health>) -> Result<Self> {
         let refused = Error::system::<Errno>("set up the network's thread");
         let shared = Arc::new(Shared {
             health: Arc::clone(health),
-            timeout,
+            key,
+            endpoints: Mutex::new(endpoints),
             desk: Mutex::default(),
             told: Condvar::new(),
             buzzer: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(&refused)?,
             watched: epoll::create(epoll::CreateFlags::CLOEXEC).map_err(&refused)?,
         });
-        let operator = Operator::new(Arc::clone(&shared), directory, key);
-        let thread = thread::Builder::new().name(THREAD_NAME.into()).spawn(move || operator.serve());
-        let thread = thread.map_err(Error::system("start the network's thread"))?;
         health.appoint(Arc::<Shared>::downgrade(&shared));
+        let operator = Operator::new(Arc::clone(&shared), listener);
+        let thread = background::spawn(THREAD_NAME, move || operator.serve());
+        let thread = thread.map_err(Error::system("start the network's thread"))?;
         Ok(Self { shared, thread: Some(thread) })
     }
 
@@ -146,6 +149,15 @@ impl Shared {
         self.desk.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn endpoints(&self) -> MutexGuard<'_, Vec<Endpoint>> {
+        self.endpoints.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn dial(&self, peer: usize, channel: usize) -> Dial {
+        let claim = Claim::new(self.health.rank, self.health.ranks, channel as u64);
+        Dial::new(&self.endpoints()[peer], self.key, claim, peer)
+    }
+
     fn buzz(&self) {
         // Fails only if the counter is full, and then the thread has been buzzed.
         let _ = rustix::io::write(&self.buzzer, &1u64.to_ne_bytes());
@@ -158,16 +170,31 @@ impl Shared {
 
 impl Herald for Shared {
     fn tell(&self, news: News) {
-        self.desk().news.push(news);
+        let mut desk = self.desk();
+        desk.news.push(news);
+        desk.due = Some(Instant::now() + NEWS_TIMEOUT);
         self.buzz();
     }
 
     fn flush(&self) {
         if thread::current().name() != Some(THREAD_NAME) {
-            drop(
-                self.told
-                    .wait_timeout_while(self.desk(), NEWS_TIMEOUT, |desk| desk.told < desk.news.len() && !desk.closing),
-            );
+            let desk = self.desk();
+            let left = desk.due.map_or(Duration::ZERO, |due| due.saturating_duration_since(Instant::now()));
+            drop(self.told.wait_timeout_while(desk, left, |desk| desk.told < desk.news.len() && !desk.closing));
         }
+    }
+
+    fn ask(&self, peer: usize) {
+        if self.desk().questions.insert(peer) {
+            self.buzz();
+        }
+    }
+
+    fn inquire(&self, ranks: &[usize], deadline: Instant) -> Vec<Answer> {
+        self.ask_around(ranks, deadline)
+    }
+
+    fn trouble_calling(&self, peer: usize) -> Option<String> {
+        self.desk().unreached.get(&peer).map(Unreached::to_string)
     }
 }

@@ -9,21 +9,16 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 use rustix::net::{Shutdown, shutdown};
 
-use super::trunk::{Trunk, Word};
+use super::trunk::{INQUIRY, TRUNK, Trunk, Word};
 use super::{Progress, Shared};
-use crate::health::{Departure, News};
-use crate::link::Port;
-use crate::net::{Claim, Dial, Directory, Endpoint, Interests, Key, Lobby, Socket, Unreached};
+use crate::health::{Answer, Cause, Departure, News};
+use crate::net::{Claim, Connection, Dial, Interests, Listener, Lobby, Socket, Unreached};
 
-/// In a handshake, the channel that stands for a trunk.
-const TRUNK: usize = Port::CHANNELS;
 /// How long the rest of a peer's connections may take to follow the first that ends.
 const GRACE: Duration = Duration::from_secs(1);
 
 pub(super) struct Operator {
     shared: Arc<Shared>,
-    key: Key,
-    endpoints: Vec<Endpoint>,
     lobby: Lobby,
     trunks: Vec<Trunk>,
     /// By peer and channel.
@@ -37,13 +32,18 @@ pub(super) struct Operator {
 }
 
 impl Operator {
-    pub(super) fn new(shared: Arc<Shared>, Directory { listener, endpoints }: Directory, key: Key) -> Self {
-        let lobby = Lobby::new(listener, key, Claim::new(shared.health.rank, shared.health.ranks, 0));
+    pub(super) fn new(shared: Arc<Shared>, listener: Listener) -> Self {
+        let lobby = Lobby::new(listener, shared.key, Claim::new(shared.health.rank, shared.health.ranks, 0));
         let (trunks, waiting, fading, news) = Default::default();
-        Self { shared, key, endpoints, lobby, trunks, dials: HashMap::new(), waiting, fading, news }
+        Self { shared, lobby, trunks, dials: HashMap::new(), waiting, fading, news }
     }
 
     pub(super) fn serve(mut self) {
+        let health = Arc::clone(&self.shared.health);
+        let place = |rank| health.hosts.local_rank(rank);
+        // A neighbour in the same place on its host has this rank for a neighbour too.
+        let to_call = health.overlay().filter(|&peer| peer > health.rank || place(peer) != place(health.rank));
+        to_call.for_each(|peer| self.dial(peer, TRUNK));
         loop {
             let [watched, buzzed, lobby, trunks] = self.sleep();
             if watched {
@@ -62,6 +62,7 @@ impl Operator {
             }
             self.advance_dials();
             self.give_up_on_the_faded();
+            self.note_told();
         }
     }
 
@@ -88,9 +89,11 @@ impl Operator {
         let _ = rustix::io::read(&self.shared.buzzer, &mut [0; 8]);
         let mut desk = self.shared.desk();
         let (wishes, broken) = (mem::take(&mut desk.wishes), mem::take(&mut desk.broken));
-        for &news in &desk.news[desk.told..] {
-            self.trunks.iter().for_each(|trunk| trunk.say(Word::News(news)));
-            self.news.push(news);
+        let questions = mem::take(&mut desk.questions);
+        for news in &desk.news[self.news.len()..] {
+            let words = self.words_for(news);
+            self.trunks.iter().for_each(|trunk| words.iter().for_each(|word| trunk.say(word)));
+            self.news.push(news.clone());
         }
         if self.has_left() {
             // What was sent still arrives, and then peers can tell that it was all.
@@ -100,17 +103,43 @@ impl Operator {
                 }
             }
         }
-        desk.told = desk.news.len();
         let closing = desk.closing;
         drop(desk);
-        self.shared.told.notify_all();
+        questions.into_iter().for_each(|peer| self.ask(peer));
         wishes.into_iter().for_each(|(peer, channel)| self.pursue(peer, channel));
         self.fading.extend(broken.into_iter().map(|peer| (peer, Instant::now() + GRACE)));
         !closing
     }
 
+    /// A goodbye comes with the rank's last calls, since it may have left because one of them differed.
+    fn words_for(&self, news: &News) -> Vec<Word> {
+        let last = matches!(news, News::Left(_)).then(|| self.bulletin());
+        last.into_iter().chain([Word::News(news.clone())]).collect()
+    }
+
+    fn bulletin(&self) -> Word {
+        Word::Bulletin(Box::new(self.shared.health.bulletin()))
+    }
+
+    /// News has been sent once the trunks that are on their way have had it too.
+    fn note_told(&self) {
+        let mut desk = self.shared.desk();
+        if desk.told < self.news.len() && self.dials.keys().all(|&(_, channel)| channel != TRUNK) {
+            desk.told = self.news.len();
+            self.shared.told.notify_all();
+        }
+    }
+
     fn has_left(&self) -> bool {
-        self.news.iter().any(|news| matches!(*news, News::Left { rank, .. } if rank == self.shared.health.rank))
+        self.news.iter().any(|news| matches!(news, News::Left(_)))
+    }
+
+    fn ask(&mut self, peer: usize) {
+        match self.trunks.iter_mut().find(|trunk| trunk.peer == peer) {
+            Some(trunk) => trunk.ask(),
+            None if self.shared.health.is_gone(peer) => {}
+            None => self.dial(peer, TRUNK),
+        }
     }
 
     /// Takes the next step towards a socket for a port.
@@ -123,7 +152,7 @@ impl Operator {
                 self.waiting.push((peer, channel));
                 self.dial(peer, TRUNK);
             }
-            Some(trunk) if peer < self.shared.health.rank => trunk.say(Word::Want(channel)),
+            Some(trunk) if peer < self.shared.health.rank => trunk.say(&Word::Want(channel)),
             Some(_) => {
                 let mut desk = self.shared.desk();
                 let progress = desk.ports.entry((peer, channel)).or_insert(Progress::Wanted);
@@ -137,8 +166,7 @@ impl Operator {
     }
 
     fn dial(&mut self, peer: usize, channel: usize) {
-        let claim = Claim::new(self.shared.health.rank, self.shared.health.ranks, channel as u64);
-        self.dials.entry((peer, channel)).or_insert_with(|| Dial::new(&self.endpoints[peer], self.key, claim, peer));
+        self.dials.entry((peer, channel)).or_insert_with(|| self.shared.dial(peer, channel));
     }
 
     fn advance_dials(&mut self) {
@@ -147,10 +175,12 @@ impl Operator {
             Poll::Pending => true,
             Poll::Ready(outcome) => (ended.push((port, outcome)), false).1,
         });
+        let unreached = self.dials.iter().filter(|((_, channel), dial)| *channel == TRUNK && !dial.is_connected());
+        self.shared.desk().unreached = unreached.map(|(&(peer, _), dial)| (peer, dial.so_far())).collect();
         for ((peer, channel), outcome) in ended {
             match outcome {
                 Ok(reached) => {
-                    reached.address.into_iter().for_each(|address| self.endpoints[peer].settle_on(address));
+                    reached.address.into_iter().for_each(|address| self.shared.endpoints()[peer].settle_on(address));
                     self.adopt(peer, channel, reached.socket, true);
                 }
                 Err(unreached) => self.miss(peer, channel, &unreached),
@@ -166,9 +196,10 @@ impl Operator {
         let served = self.lobby.serve(&mut proved);
         proved.retain(|(claim, _)| {
             let is_sound = *claim == Claim::new(claim.rank, health.ranks, claim.word) && claim.rank < health.ranks;
-            is_sound && (claim.word == TRUNK as u64 || (claim.word < TRUNK as u64 && claim.rank < health.rank))
+            let is_port = claim.word < TRUNK as u64;
+            is_sound && claim.word < (INQUIRY + health.ranks) as u64 && (!is_port || claim.rank < health.rank)
         });
-        for (claim, _) in proved.iter().filter(|(claim, _)| claim.word != TRUNK as u64) {
+        for (claim, _) in proved.iter().filter(|(claim, _)| claim.word < TRUNK as u64) {
             let progress = desk.ports.entry((claim.rank, claim.word as usize)).or_insert(Progress::Wanted);
             if matches!(progress, Progress::Wanted) {
                 *progress = Progress::Dialling;
@@ -178,13 +209,18 @@ impl Operator {
         proved.into_iter().for_each(|(claim, socket)| self.adopt(claim.rank, claim.word as usize, socket, false));
         if let Err(errno) = served {
             self.lobby.paused = true;
-            health.fail_to_connect(health.rank, format!("{}; check `ulimit -n`", std::io::Error::from(errno)));
+            let reason = format!("{}; check `ulimit -n`", std::io::Error::from(errno));
+            health.fail(Cause::Unreachable { peer: health.rank, reason });
         }
     }
 
     /// Takes a connection that has been proved.
     fn adopt(&mut self, peer: usize, channel: usize, socket: Socket, is_own: bool) {
-        if channel != TRUNK {
+        if let Some(rank) = channel.checked_sub(INQUIRY) {
+            // The caller finds out if this fails.
+            let _ = Connection::<Answer>::new(socket).send(&self.shared.health.answer_for(rank), &[], Instant::now());
+            return;
+        } else if channel != TRUNK {
             if self.has_left() {
                 let _ = shutdown(&socket, Shutdown::Write);
             }
@@ -196,12 +232,12 @@ impl Operator {
             return self.shared.ring();
         }
         let trunk = Trunk::new(peer, socket, is_own);
-        self.news.iter().for_each(|&news| trunk.say(Word::News(news)));
+        self.news.iter().flat_map(|news| self.words_for(news)).for_each(|word| trunk.say(&word));
         self.trunks.push(trunk);
         let has_two = self.trunks.iter().filter(|trunk| trunk.peer == peer).count() > 1;
         if has_two && peer < self.shared.health.rank {
             let own = self.trunks.extract_if(.., |trunk| trunk.peer == peer && trunk.is_own);
-            own.for_each(|trunk| trunk.say(Word::Redundant));
+            own.for_each(|trunk| trunk.say(&Word::Redundant));
         }
         let ready: Vec<_> = self.waiting.extract_if(.., |port| port.0 == peer).collect();
         ready.into_iter().for_each(|(peer, channel)| self.pursue(peer, channel));
@@ -220,9 +256,10 @@ impl Operator {
             true if has_trunk => self.fading.push((peer, Instant::now() + GRACE)),
             true => {
                 health.log.info(format_args!("rank {peer} no longer listens: {unreached}"));
-                health.hear(News::Left { rank: peer, how: Departure::Lost });
+                health.hear(peer, News::Left(Departure::Lost));
             }
-            false => health.fail_to_connect(peer, unreached.to_string()),
+            false if channel == TRUNK && self.waiting.iter().all(|port| port.0 != peer) => {}
+            false => _ = health.fail(Cause::Unreachable { peer, reason: unreached.to_string() }),
         }
     }
 
@@ -233,6 +270,11 @@ impl Operator {
                 match trunk.connection.try_receive() {
                     Ok(None) => return true,
                     Ok(Some((Word::Redundant, _))) => return false,
+                    Ok(Some((Word::Ask, _))) => trunk.say(&Word::Bulletin(Box::new(self.shared.health.bulletin()))),
+                    Ok(Some((Word::Bulletin(bulletin), _))) => {
+                        trunk.is_asked = false;
+                        self.shared.health.hear_bulletin(trunk.peer, *bulletin);
+                    }
                     Ok(Some((word, _))) => heard.push((trunk.peer, Some(word))),
                     Err(_) => return (heard.push((trunk.peer, None)), false).1,
                 }
@@ -241,10 +283,10 @@ impl Operator {
         for (peer, word) in heard {
             match word {
                 Some(Word::Want(channel)) if peer > self.shared.health.rank => self.pursue(peer, channel),
-                Some(Word::News(news)) => self.shared.health.hear(news),
+                Some(Word::News(news)) => self.shared.health.hear(peer, news),
                 Some(_) => {}
                 None => {
-                    self.shared.health.hear(News::Left { rank: peer, how: Departure::Lost });
+                    self.shared.health.hear(peer, News::Left(Departure::Lost));
                     self.fading.push((peer, Instant::now() + GRACE));
                 }
             }
@@ -257,7 +299,7 @@ impl Operator {
             for (port, _) in self.dials.extract_if(|port, _| port.0 == peer) {
                 self.shared.desk().ports.entry(port).and_modify(|progress| *progress = Progress::Wanted);
             }
-            self.shared.health.hear(News::Left { rank: peer, how: Departure::Lost });
+            self.shared.health.hear(peer, News::Left(Departure::Lost));
         }
     }
 }

@@ -4,9 +4,14 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use crate::health::News;
+use crate::health::{Bulletin, News};
 use crate::link::Port;
 use crate::net::{Connection, Socket, Wire};
+
+/// In a handshake, the channel that stands for a trunk.
+pub(super) const TRUNK: usize = Port::CHANNELS;
+/// This channel plus a rank asks after that rank, once.
+pub(super) const INQUIRY: usize = TRUNK + 1;
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Word {
@@ -15,6 +20,9 @@ pub(super) enum Word {
     /// From the higher rank: both ranks opened a trunk, and this one is dropped.
     Redundant,
     News(News),
+    /// Send a bulletin.
+    Ask,
+    Bulletin(Box<Bulletin>),
 }
 
 impl Wire for Word {
@@ -28,15 +36,24 @@ pub(super) struct Trunk {
     pub connection: Connection<Word>,
     /// Whether this rank opened it.
     pub is_own: bool,
+    /// Whether the peer owes a bulletin.
+    pub is_asked: bool,
 }
 
 impl Trunk {
     pub(super) fn new(peer: usize, socket: Socket, is_own: bool) -> Self {
-        Self { peer, connection: Connection::new(socket), is_own }
+        Self { peer, connection: Connection::new(socket), is_own, is_asked: false }
     }
 
-    /// A trunk carries a few short words in its life, so they always fit. If it is broken, reading finds that out.
-    pub(super) fn say(&self, word: Word) {
-        let _ = self.connection.send(&word, &[], Instant::now());
+    pub(super) fn ask(&mut self) {
+        if !std::mem::replace(&mut self.is_asked, true) {
+            self.say(&Word::Ask);
+        }
+    }
+
+    /// Words always fit, even if the peer reads none: a trunk carries few in its life, but for bulletins, which are
+    /// asked for one at a time. If it is broken, reading finds that out.
+    pub(super) fn say(&self, word: &Word) {
+        let _ = self.connection.send(word, &[], Instant::now());
     }
 }

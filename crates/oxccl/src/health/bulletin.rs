@@ -1,0 +1,201 @@
+//! What a rank says of itself: to the ranks that wait for it, and to anyone who asks after the job.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::board::BULLETIN_BYTES;
+use super::{Health, Record, Trail, ranks_of_process};
+use crate::memory::ProcessId;
+
+const NOTICE_BYTES: usize = 1 << 10;
+/// Bounds that keep a rank's own activity within a bulletin.
+const MOST_STALLS: usize = 8;
+const MOST_PEERS: usize = 64;
+const MOST_RECORDS: usize = 64;
+const TEXT_BYTES: usize = 400;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Bulletin {
+    pub identity: Identity,
+    /// The first is in this communicator. The rest are in the rank's others, those that matter most first.
+    pub activities: Vec<Activity>,
+    /// Recent collectives.
+    pub records: Vec<Record>,
+    /// From the wait that holds the rank up, in whichever communicator.
+    pub trail: Trail,
+    /// See [`Health::post_notice`].
+    pub notice: Vec<u8>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    pub host: String,
+    /// As the process itself sees it.
+    pub pid: u32,
+    pub process: ProcessId,
+    pub gpu: Option<String>,
+}
+
+/// What a rank is doing in one communicator, as of its monitor's last tick.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Activity {
+    pub communicator: u64,
+    pub rank: usize,
+    pub ranks: usize,
+    /// The last call that it began, and how long ago.
+    pub last: Option<Record>,
+    pub idle: Duration,
+    /// The calls that have not ended, the one that holds it up most first.
+    pub stalls: Vec<Stall>,
+    pub age: Duration,
+    /// Its collectives, how long it has waited in them, and in how many.
+    pub calls: u64,
+    pub waited: Duration,
+    pub calls_waited: u64,
+    pub failure: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Stall {
+    pub call: Record,
+    pub peers: Vec<usize>,
+    /// Since it last moved: zero for a call that is running.
+    pub waited: Duration,
+    pub blocks: bool,
+}
+
+/// What a rank knows of itself, from which it makes its bulletins.
+pub(super) struct Portrait {
+    pub identity: Identity,
+    pub activity: Activity,
+    pub trail: Trail,
+    /// What the witnesses know beyond the rank's own records.
+    pub witnessed: Vec<Record>,
+    pub notice: Vec<u8>,
+}
+
+impl Portrait {
+    pub(super) fn new(communicator: u64, rank: usize, ranks: usize) -> Self {
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        Self {
+            identity: Identity { host, pid: std::process::id(), process: ProcessId::current(), gpu: None },
+            activity: Activity { communicator, rank, ranks, ..Activity::default() },
+            trail: Trail::default(),
+            witnessed: Vec::new(),
+            notice: Vec::new(),
+        }
+    }
+}
+
+impl Bulletin {
+    /// Whether this can be from `rank` of `ranks`.
+    pub(crate) fn is_from(&self, rank: usize, ranks: usize) -> bool {
+        let is_sound = |activity: &Activity| {
+            let is_sound = |stall: &Stall| stall.peers.iter().all(|&peer| peer < activity.ranks);
+            activity.rank < activity.ranks && activity.stalls.iter().all(is_sound)
+        };
+        self.activities.first().is_some_and(|own| (own.rank, own.ranks) == (rank, ranks))
+            && self.activities.iter().all(is_sound)
+            && self.records.len() <= MOST_RECORDS
+            && self.trail.is_sound()
+            && encoded_len(self) <= BULLETIN_BYTES
+    }
+
+    /// What a rank that waits for nobody is doing, in words that follow its name.
+    pub(super) fn describe_idleness(&self) -> String {
+        let [own, others @ ..] = &self.activities[..] else { return String::new() };
+        let mut words = match own.last {
+            None => "has made no call".into(),
+            Some(last) => format!("began its last, {last}, {:.1?} ago", own.idle),
+        };
+        let elsewhere = others.iter().filter_map(|other| Some((other.idle, other.last?, other.communicator)));
+        if let Some((idle, last, name)) = elsewhere.min_by_key(|&(idle, ..)| idle) {
+            words += &format!(", and in communicator {name:016x} began {last} {idle:.1?} ago");
+        }
+        words
+    }
+
+    /// The failure of another of the rank's communicators.
+    pub(super) fn failure_elsewhere(&self) -> Option<String> {
+        self.activities.iter().skip(1).find_map(|other| other.failure.as_deref()).map(shorten)
+    }
+}
+
+impl Health {
+    /// Names this rank's GPU in its bulletins.
+    pub(crate) fn set_gpu(&self, description: String) {
+        self.portrait().identity.gpu = Some(shorten(&description));
+    }
+
+    /// Adds up to 1 KiB to this rank's bulletins, in place of the last notice. This works after a failure too.
+    pub(crate) fn post_notice(&self, mut notice: Vec<u8>) {
+        notice.truncate(NOTICE_BYTES);
+        self.portrait().notice = notice;
+        self.post_bulletin();
+    }
+
+    /// Puts a fresh bulletin on this rank's board.
+    pub(super) fn post_bulletin(&self) {
+        let _only_writer = super::lock(&self.posting);
+        self.own_board().bulletin.write(&self.bulletin());
+    }
+
+    pub(crate) fn bulletin(&self) -> Bulletin {
+        let glance = |health: &Health| {
+            let portrait = health.portrait();
+            let mut activity = Activity { failure: health.failure_in_words(), ..portrait.activity.clone() };
+            activity.stalls.truncate(MOST_STALLS);
+            activity.stalls.iter_mut().for_each(|stall| stall.peers.truncate(MOST_PEERS));
+            (activity, portrait.trail.clone())
+        };
+        let (own, own_trail) = glance(self);
+        let mut others: Vec<_> = self.kin().iter().map(|other| glance(other)).collect();
+        others.sort_by_key(|(other, trail)| (Reverse(hold(trail)), other.failure.is_none(), other.idle));
+        let elsewhere = others.first().map(|(_, trail)| trail).filter(|trail| hold(trail) > hold(&own_trail));
+
+        let (trail, records) = (elsewhere.cloned().unwrap_or(own_trail), self.own_records());
+        let records = records[records.len().saturating_sub(MOST_RECORDS)..].to_vec();
+        let (identity, notice) = {
+            let portrait = self.portrait();
+            (portrait.identity.clone(), portrait.notice.clone())
+        };
+        let mut bulletin = Bulletin { identity, activities: vec![own], records, trail, notice };
+        // The count of activities may grow by a byte.
+        let mut len = encoded_len(&bulletin) + 1;
+        let fits = |other: &Activity| (len += encoded_len(other), len <= BULLETIN_BYTES).1;
+        bulletin.activities.extend(others.into_iter().map(|(other, _)| other).take_while(fits));
+        bulletin
+    }
+
+    /// This rank in its other communicators.
+    pub(super) fn kin(&self) -> Vec<std::sync::Arc<Self>> {
+        let mut ranks = ranks_of_process();
+        ranks.retain(|other| other.seat == self.seat && other.communicator != self.communicator);
+        ranks
+    }
+
+    /// This rank's recent collectives, the oldest first.
+    pub(super) fn own_records(&self) -> Vec<Record> {
+        let mut records = self.own_board().records.collectives();
+        records.extend(&self.portrait().witnessed);
+        records.sort_by_key(|record| record.number());
+        records.dedup();
+        records
+    }
+}
+
+/// How firmly a trail's first wait holds its rank.
+fn hold(trail: &Trail) -> Option<bool> {
+    trail.hops.first().map(|hop| hop.blocks)
+}
+
+fn encoded_len(value: &impl Serialize) -> usize {
+    postcard::to_stdvec(value).map_or(usize::MAX / 2, |bytes| bytes.len())
+}
+
+/// As much of `text` as is passed between ranks.
+pub(super) fn shorten(text: &str) -> String {
+    text[..text.floor_char_boundary(TEXT_BYTES)].into()
+}

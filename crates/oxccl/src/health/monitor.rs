@@ -1,0 +1,172 @@
+//! A thread for each rank that shows its peers that it is running, and looks into its calls when they stall.
+//!
+//! It never calls CUDA, and lives as long as the communicator, also after a failure.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex, Weak};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use super::stalls::Stalls;
+use super::{Departure, Health, Record, lock};
+use crate::memory::PerProcess;
+use crate::{Error, Result, background};
+
+pub(super) const TICK: Duration = Duration::from_millis(50);
+/// The most that a tick adds to the monitor's clock. The rest was a pause of this process, and perhaps of the whole job,
+/// which no peer is to be blamed for.
+const LONGEST_TICK: Duration = Duration::from_millis(250);
+/// How often a rank that makes calls compares them with its neighbours', and posts a bulletin that nobody asked for.
+const HEARTBEAT: Duration = Duration::from_millis(500);
+
+/// Ends its thread when dropped.
+pub(crate) struct Monitor {
+    health: Arc<Health>,
+    thread: Option<(Sender<()>, JoinHandle<()>)>,
+}
+
+fn register() -> &'static Mutex<Vec<Weak<Health>>> {
+    static RANKS: PerProcess<Mutex<Vec<Weak<Health>>>> = PerProcess::new();
+    RANKS.get_or_insert_with(Mutex::default)
+}
+
+/// Those that have a monitor, the oldest first.
+pub(crate) fn ranks_of_process() -> Vec<Arc<Health>> {
+    lock(register()).iter().filter_map(Weak::upgrade).collect()
+}
+
+impl Monitor {
+    /// Once this returns, the ranks of this host will notice if this process ends. A rank that is alone gets no thread.
+    pub(crate) fn start(health: &Arc<Health>) -> Result<Self> {
+        let mut monitor = Self { health: Arc::clone(health), thread: None };
+        if health.ranks == 1 {
+            return Ok(monitor);
+        }
+        let (own, (stop, stopped), (ready, is_ready)) = (Arc::clone(health), mpsc::channel(), mpsc::channel::<()>());
+        let thread = background::spawn("oxccl-monitor", move || {
+            own.own_board().life.hold(|is_watched| {
+                if !is_watched {
+                    own.log.info("this kernel has no robust futexes, so a killed rank will pass for a stopped one");
+                }
+                let mut watch = Watch::new(&own);
+                own.post_bulletin();
+                drop(ready);
+                while stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
+                    watch.tick();
+                }
+            });
+        });
+        monitor.thread = Some((stop, thread.map_err(Error::system("start the monitor's thread"))?));
+        lock(register()).push(Arc::downgrade(health));
+        let _ = is_ready.recv();
+        Ok(monitor)
+    }
+}
+
+impl Drop for Monitor {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.thread.take() {
+            lock(register()).retain(|other| other.as_ptr() != Arc::as_ptr(&self.health));
+            drop(stop);
+            let _ = thread.join();
+        }
+    }
+}
+
+/// The thread's own state. Times are by its clock.
+struct Watch<'a> {
+    health: &'a Health,
+    last_tick: Instant,
+    now: Duration,
+    stalls: Stalls,
+    /// The last collective, the count of sends and receives, and when either last changed.
+    calls: (Option<Record>, u64),
+    active_at: Duration,
+    last_heartbeat: Duration,
+    was_stalled: bool,
+}
+
+impl<'a> Watch<'a> {
+    fn new(health: &'a Health) -> Self {
+        let (now, stalls, calls, active_at, last_heartbeat, was_stalled) = Default::default();
+        Self { health, last_tick: Instant::now(), now, stalls, calls, active_at, last_heartbeat, was_stalled }
+    }
+
+    fn tick(&mut self) {
+        let (health, board) = (self.health, self.health.own_board());
+        let before = std::mem::replace(&mut self.last_tick, Instant::now());
+        self.now += (self.last_tick - before).min(LONGEST_TICK);
+        board.beats.fetch_add(1, Relaxed);
+        for &rank in health.neighbours() {
+            if !health.is_gone(rank) && health.ending(rank).is_some() {
+                health.mark_gone(rank, Departure::Lost);
+            }
+        }
+
+        let witnesses: Vec<_> = lock(&health.witnesses).iter().filter_map(Weak::upgrade).collect();
+        let witnessed = witnesses.iter().flat_map(|witness| witness.records()).collect();
+        health.portrait().witnessed = witnessed;
+        self.note_calls();
+        let is_heartbeat = self.now - self.last_heartbeat >= HEARTBEAT;
+        // A kernel can wake nobody, so this is also where its report is found.
+        if health.check().is_err() {
+            self.stalls = Stalls::default();
+        } else if let Some(cause) = health.find_mismatch(self.peers_to_compare(is_heartbeat)) {
+            health.fail(cause);
+        } else if let Some(waits) = witnesses.iter().map(|witness| witness.waits()).collect::<Option<Vec<_>>>() {
+            self.stalls.update(waits.into_iter().flatten(), self.now);
+            if let Err(cause) = self.stalls.examine(health, self.now) {
+                health.fail(cause);
+            }
+        }
+
+        let is_stalled = self.portray();
+        let was_stalled = std::mem::replace(&mut self.was_stalled, is_stalled);
+        if (board.wanted.swap(0, Relaxed) != 0) | is_heartbeat | (is_stalled != was_stalled) {
+            health.post_bulletin();
+        }
+        if is_heartbeat {
+            self.last_heartbeat = self.now;
+        }
+    }
+
+    fn note_calls(&mut self) {
+        let records = &self.health.own_board().records;
+        let calls = (self.health.own_records().pop(), records.transfer_count());
+        let before = std::mem::replace(&mut self.calls, calls);
+        if calls != before {
+            self.active_at = self.now;
+            let last = if calls.0 != before.0 { calls.0 } else { records.transfers().pop() };
+            self.health.portrait().activity.last = last;
+        }
+    }
+
+    /// Those whose records may be news. Of two neighbours, the later to make a call finds that the other's differed.
+    fn peers_to_compare(&self, is_heartbeat: bool) -> Vec<usize> {
+        let health = self.health;
+        let mut peers = Vec::from_iter(std::mem::take(&mut *lock(&health.unread)));
+        peers.extend(self.stalls.awaited().filter(|&peer| health.board(peer).is_some()));
+        if is_heartbeat && self.active_at > self.last_heartbeat {
+            let (neighbours, place) = (health.neighbours(), health.hosts.local_rank(health.rank));
+            peers.extend([place + 1, place + neighbours.len() - 1].map(|place| neighbours[place % neighbours.len()]));
+            health.overlay().for_each(|peer| health.ask(peer));
+        }
+        peers.retain(|&peer| peer != health.rank);
+        peers
+    }
+
+    /// Brings what bulletins say up to date, and says whether the rank is stalled.
+    fn portray(&self) -> bool {
+        let (health, totals) = (self.health, self.health.tally.totals());
+        let (stalls, trail) = self.stalls.summary(health, self.now);
+        let last_number = self.calls.0.map_or(0, Record::number);
+        let mut portrait = health.portrait();
+        let activity = &mut portrait.activity;
+        (activity.stalls, activity.age, activity.idle) = (stalls, self.now, self.now - self.active_at);
+        activity.calls = last_number.saturating_sub(health.numbers_skipped);
+        (activity.waited, activity.calls_waited) = (totals.waited, totals.calls_waited);
+        portrait.trail = trail;
+        !portrait.trail.hops.is_empty()
+    }
+}

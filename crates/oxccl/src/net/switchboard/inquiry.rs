@@ -1,0 +1,102 @@
+//! Asking many ranks how they are, a few at a time, over connections that are not kept.
+
+use std::collections::VecDeque;
+use std::task::Poll;
+use std::time::Instant;
+
+use rustix::event::PollFlags;
+
+use super::Shared;
+use super::trunk::INQUIRY;
+use crate::health::{Answer, Departure, Presence};
+use crate::net::{Connection, Dial, Interests, Wire};
+
+const AT_ONCE: usize = 16;
+
+impl Wire for Answer {}
+
+/// A question `about` one rank, put `to` that rank or to another on its host.
+#[derive(Clone, Copy)]
+struct Question {
+    about: usize,
+    to: usize,
+}
+
+enum Line {
+    Dialling(Dial),
+    Open(Connection<Answer>),
+}
+
+impl Shared {
+    /// A rank that does not answer may have left its last bulletin with a neighbour that does.
+    pub(super) fn ask_around(&self, ranks: &[usize], deadline: Instant) -> Vec<Answer> {
+        let (hosts, patience) = (&self.health.hosts, deadline.saturating_duration_since(Instant::now()));
+        let direct = ranks.iter().map(|&rank| Some(Question { about: rank, to: rank }));
+        let direct = direct.map(|question| question.filter(|question| self.health.ending(question.to).is_none()));
+        let answers = self.put(&direct.collect::<Vec<_>>(), deadline - patience / 5);
+
+        let mut spokesmen = vec![None; hosts.count()];
+        let has_answered = |answer: &Option<Answer>| answer.as_ref().is_some_and(|a| a.presence == Presence::Answers);
+        for (&rank, _) in ranks.iter().zip(&answers).filter(|(_, answer)| has_answered(answer)) {
+            spokesmen[hosts.of(rank)] = Some(rank);
+        }
+        let indirect = ranks.iter().zip(&answers).map(|(&about, answer)| {
+            spokesmen[hosts.of(about)].filter(|_| !has_answered(answer)).map(|to| Question { about, to })
+        });
+        let hearsay = self.put(&indirect.collect::<Vec<_>>(), deadline);
+
+        let merge = |((&rank, own), hearsay): ((&usize, Option<Answer>), Option<Answer>)| match (own, hearsay) {
+            (Some(own), Some(hearsay)) => Answer { bulletin: own.bulletin.or(hearsay.bulletin), ..own },
+            (Some(answer), None) | (None, Some(answer)) => answer,
+            (None, None) => self.health.answer_for(rank),
+        };
+        ranks.iter().zip(answers).zip(hearsay).map(merge).collect()
+    }
+
+    fn put(&self, questions: &[Option<Question>], deadline: Instant) -> Vec<Option<Answer>> {
+        let mut answers = vec![None; questions.len()];
+        let mut queue: VecDeque<_> = questions.iter().enumerate().filter_map(|(at, q)| Some((at, (*q)?))).collect();
+        let mut lines: Vec<(usize, Question, Line, Instant)> = Vec::new();
+        // Silent ranks must not keep the rest from being asked.
+        let turn = deadline.saturating_duration_since(Instant::now()) / 4;
+        loop {
+            lines.retain(|(.., since)| queue.is_empty() || since.elapsed() < turn);
+            while let Some((at, question)) = queue.pop_front_if(|_| lines.len() < AT_ONCE) {
+                let dial = self.dial(question.to, INQUIRY + question.about);
+                lines.push((at, question, Line::Dialling(dial), Instant::now()));
+            }
+            lines.retain_mut(|(at, question, line, _)| {
+                self.follow(*question, line).map(|answer| answers[*at] = answer).is_pending()
+            });
+            if Instant::now() >= deadline || (lines.is_empty() && queue.is_empty()) {
+                return answers;
+            } else if lines.len() == AT_ONCE || queue.is_empty() {
+                let interests = lines.iter().map(|(_, _, line, _)| match line {
+                    Line::Dialling(dial) => dial.interests(),
+                    Line::Open(connection) => Interests::of([&connection.socket], PollFlags::IN),
+                });
+                let _ = interests.fold(Interests::default(), Interests::and).wait(deadline.min(Instant::now() + turn));
+            }
+        }
+    }
+
+    fn follow(&self, Question { about, to }: Question, line: &mut Line) -> Poll<Option<Answer>> {
+        if let Line::Dialling(dial) = line {
+            match std::task::ready!(dial.advance()) {
+                Ok(reached) => *line = Line::Open(Connection::new(reached.socket)),
+                Err(unreached) => {
+                    let presence = Presence::Gone(self.health.departure(about).unwrap_or(Departure::Lost));
+                    let is_gone = unreached.is_refused() && about == to;
+                    return Poll::Ready(is_gone.then_some(Answer { presence, bulletin: None }));
+                }
+            }
+        }
+        let Line::Open(connection) = line else { return Poll::Pending };
+        let is_sound = |answer: &Answer| answer.bulletin.as_ref().is_none_or(|b| b.is_from(about, self.health.ranks));
+        match connection.try_receive() {
+            Ok(None) => Poll::Pending,
+            Ok(Some((answer, _))) => Poll::Ready(Some(answer).filter(is_sound)),
+            Err(_) => Poll::Ready(None),
+        }
+    }
+}
