@@ -237,7 +237,7 @@ fn describe_mismatch(
 /// "rank 3", or "ranks 1-4, 7".
 pub(crate) fn name_ranks(ranks: &[usize]) -> String {
     const MAX_RUNS: usize = 16;
-    let mut runs = ranks.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+    let mut runs = ranks.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|run| match run {
         [first, .., last] => format!("{first}-{last}"),
         _ => run.iter().map(usize::to_string).collect(),
     });

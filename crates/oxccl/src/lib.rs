@@ -23,6 +23,9 @@ mod config;
 pub mod cuda;
 mod element;
 mod error;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod health;
 mod host;
 mod job;

@@ -33,6 +33,9 @@ impl Exchange<'_> {
         if let Some(rank) = (0..self.ranks).find(|&rank| entries.get(rank).is_none_or(|(note, _)| note.rank != rank)) {
             return Err(Failure::unreadable(rank));
         }
+        if let Some((surplus, _)) = entries.get(self.ranks) {
+            return Err(Failure::unreadable(surplus.rank));
+        }
         self.deliver(&entries, children.clone())?;
         entries.into_iter().try_for_each(read)?;
 

@@ -79,7 +79,8 @@ impl<'a> Herald<'a> {
                 let Terms { id, claim, .. } = self.terms;
                 if Instant::now() >= next {
                     // Ever more rarely, since resolving may block.
-                    dial = address.resolve().ok().map(|at| Dial::new(&at, id.handshake_key(), *claim, 0));
+                    dial =
+                        address.resolve().ok().map(|at| Dial::new(&at, id.handshake_key(), *claim, 0).for_any_claim());
                     pause *= 4;
                     next = Instant::now() + pause;
                 }

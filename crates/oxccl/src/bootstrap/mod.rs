@@ -5,6 +5,8 @@
 //! ranks succeed or all fail.
 
 mod exchange;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod herald;
 mod hosts;
 mod id;

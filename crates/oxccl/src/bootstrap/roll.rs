@@ -22,11 +22,11 @@ const LINGER: Duration = Duration::from_secs(1);
 /// With this many ranks on the line, its own children included, rank 0 takes no more calls.
 const MAX_GUESTS: usize = 2 * FAN_OUT;
 
-struct Roll<'a> {
+pub(super) struct Roll<'a> {
     terms: &'a Terms<'a>,
     nonce: [u8; 16],
     /// In order of arrival: all who proved themselves, welcome or not, and have neither left nor moved on.
-    guests: Vec<Guest>,
+    pub(super) guests: Vec<Guest>,
     /// The ranks that were claimed, 0 included.
     seen: BTreeSet<usize>,
     /// The largest number of ranks that anyone expects.
@@ -36,7 +36,7 @@ struct Roll<'a> {
     /// How many seats have been given out.
     seated: usize,
     /// The first thing that went wrong.
-    failure: Option<Failure>,
+    pub(super) failure: Option<Failure>,
     deadline: Instant,
     /// The timeout that set `deadline`, ours or another rank's.
     timeout: Duration,
@@ -44,7 +44,7 @@ struct Roll<'a> {
     has_pressed: bool,
 }
 
-struct Guest {
+pub(super) struct Guest {
     relative: Relative,
     state: State,
 }
@@ -69,20 +69,8 @@ pub(super) fn call(terms: &Terms, local: Listener, tcp: Option<Listener>) -> Res
             (listener, Some(contact))
         }
     };
-    let mut roll = Roll {
-        terms,
-        nonce: random().map_err(own)?,
-        guests: Vec::new(),
-        seen: BTreeSet::from([0]),
-        expected: terms.claim.ranks,
-        vacancies: vec![None; FAN_OUT].into(),
-        seated: 0,
-        failure: None,
-        deadline: terms.start + terms.timeout,
-        timeout: terms.timeout,
-        has_pressed: false,
-    };
-    let mut lobby = Lobby::new(listener, terms.id.handshake_key(), terms.claim);
+    let mut roll = Roll::new(terms, random().map_err(own)?);
+    let mut lobby = Lobby::new(listener, terms.id.handshake_key(), terms.claim).for_any_claim();
     let mut herald = Herald::new(terms, contact.clone());
     let outcome = roll.run(&mut lobby, &mut herald).map_err(|failure| match (failure, contact) {
         (Failure::Deed(ranks, deed), Some(Err(why))) if !ranks.contains(&0) => {
@@ -103,7 +91,23 @@ pub(super) fn call(terms: &Terms, local: Listener, tcp: Option<Listener>) -> Res
     Ok((tree, terms.id.derive(&roll.nonce)))
 }
 
-impl Roll<'_> {
+impl<'a> Roll<'a> {
+    pub(super) fn new(terms: &'a Terms, nonce: [u8; 16]) -> Self {
+        Self {
+            terms,
+            nonce,
+            guests: Vec::new(),
+            seen: BTreeSet::from([0]),
+            expected: terms.claim.ranks,
+            vacancies: vec![None; FAN_OUT].into(),
+            seated: 0,
+            failure: None,
+            deadline: terms.start + terms.timeout,
+            timeout: terms.timeout,
+            has_pressed: false,
+        }
+    }
+
     fn run(&mut self, lobby: &mut Lobby, herald: &mut Herald) -> Result<(), Failure> {
         let mut last_news = Instant::now();
         while !self.is_complete() {
@@ -136,12 +140,12 @@ impl Roll<'_> {
         Ok(())
     }
 
-    fn is_complete(&self) -> bool {
+    pub(super) fn is_complete(&self) -> bool {
         let all_came = self.seen.len() - self.seen.range(self.expected..).count() == self.expected;
         all_came && (self.failure.is_some() || self.guests.iter().all(|guest| guest.state == State::Child))
     }
 
-    fn enter(&mut self, caller: Claim, socket: Socket) {
+    pub(super) fn enter(&mut self, caller: Claim, socket: Socket) {
         // The herald, whose address has led back here.
         if caller == self.terms.claim {
             return;
@@ -152,7 +156,7 @@ impl Roll<'_> {
         self.failure = self.failure.take().or(Failure::between(self.terms.claim, caller)).or(repeat);
     }
 
-    fn seat(&mut self) {
+    pub(super) fn seat(&mut self) {
         for guest in self.guests.iter_mut().filter(|guest| guest.state == State::Standing) {
             let Some(parent) = self.vacancies.pop_front() else { break };
             self.seated += 1;
@@ -171,7 +175,7 @@ impl Roll<'_> {
         }
     }
 
-    fn hear(&mut self, index: usize) {
+    pub(super) fn hear(&mut self, index: usize) {
         let Guest { relative, state } = &mut self.guests[index];
         let rank = relative.rank;
         let failure = match (relative.connection.try_receive(), *state) {
@@ -203,7 +207,7 @@ impl Roll<'_> {
     }
 
     /// Time is up. Ranks that cannot reach their parents may have kept others out, so they are heard first.
-    fn press(&mut self) -> Result<(), Failure> {
+    pub(super) fn press(&mut self) -> Result<(), Failure> {
         let missing: Vec<_> = (0..self.terms.claim.ranks).filter(|rank| !self.seen.contains(rank)).collect();
         let is_stuck = |guest: &&Guest| match guest.state {
             State::Moving { since, .. } => missing.is_empty() || since.elapsed() >= ANSWER_TIMEOUT,

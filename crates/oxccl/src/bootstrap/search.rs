@@ -65,7 +65,7 @@ pub(super) fn find(terms: &Terms) -> Result<Found, Failure> {
             None | Some(Err(Errno::ADDRINUSE)) => {}
             Some(Err(errno)) => return Err(terms.blame_self(errno)),
         }
-        match complete(Dial::local(&name, id.handshake_key(), claim, 0), terms, deadline, None)? {
+        match complete(Dial::local(&name, id.handshake_key(), claim, 0).for_any_claim(), terms, deadline, None)? {
             Ok(reached) => return Ok(Found::Root(reached)),
             Err(unreached) => met_impostor |= unreached.met_stranger(),
         }
@@ -121,7 +121,8 @@ impl Trail<'_> {
 
     fn advance(&mut self) -> Result<Option<Reached>, Failure> {
         let (Terms { id, claim, .. }, now) = (self.terms, Instant::now());
-        let call = |endpoint| Leg::CallingRoot(Dial::new(&endpoint, id.handshake_key(), *claim, 0), now);
+        let call =
+            |endpoint| Leg::CallingRoot(Dial::new(&endpoint, id.handshake_key(), *claim, 0).for_any_claim(), now);
         let is_named = matches!(self.venue, Venue::Address(_));
         self.leg = match &mut self.leg {
             Leg::Resting(until) if now < *until => return Ok(None),

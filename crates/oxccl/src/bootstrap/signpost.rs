@@ -39,18 +39,19 @@ pub(super) enum Errand {
     Tell,
 }
 
-struct Signpost {
-    lobby: Lobby,
-    root: Option<Connection<Sign>>,
-    contact: Option<Contact>,
+pub(super) struct Signpost {
+    pub(super) lobby: Lobby,
+    pub(super) root: Option<Connection<Sign>>,
+    pub(super) contact: Option<Contact>,
 }
 
 pub(super) fn dial(id: &UniqueId, endpoint: &Endpoint, errand: Errand) -> Dial {
-    Dial::new(&endpoint.clone().seen_from(&Vantage::here()), key(id), Claim::new(0, 0, errand as u64), SIGNPOST)
+    let endpoint = endpoint.clone().seen_from(&Vantage::here());
+    Dial::new(&endpoint, key(id), Claim::new(0, 0, errand as u64), SIGNPOST).for_any_claim()
 }
 
 pub(super) fn start(id: &UniqueId, listener: Listener, timeout: Duration) -> Result<()> {
-    let lobby = Lobby::new(listener, key(id), Claim::new(SIGNPOST, 0, 0));
+    let lobby = Lobby::new(listener, key(id), Claim::new(SIGNPOST, 0, 0)).for_any_claim();
     let signpost = Signpost { lobby, root: None, contact: None };
     let thread = thread::Builder::new().name("oxccl-signpost".into());
     thread.spawn(move || signpost.run(timeout)).map_err(Error::system("start a thread"))?;
@@ -77,7 +78,7 @@ impl Signpost {
     }
 
     /// Says whether to go on.
-    fn turn(&mut self) -> Result<bool, Errno> {
+    pub(super) fn turn(&mut self) -> Result<bool, Errno> {
         let root = Interests::of(self.root.as_ref().map(|root| &root.socket), PollFlags::IN);
         root.and(self.lobby.interests()).wait(Instant::now() + Duration::from_secs(1))?;
         match self.root.as_mut().map(Connection::try_receive) {

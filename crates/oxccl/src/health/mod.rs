@@ -5,6 +5,8 @@ mod board;
 mod bulletin;
 mod cause;
 mod diagnosis;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod inquiry;
 mod life;
 mod monitor;

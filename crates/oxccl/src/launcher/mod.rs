@@ -2,6 +2,8 @@
 
 mod connection;
 mod exit;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod mpi;
 mod placement;
 mod pmi;

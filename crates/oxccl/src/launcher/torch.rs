@@ -19,6 +19,8 @@ const PAUSE: Duration = Duration::from_millis(10);
 /// How long one of the store's addresses may take to answer before the next is tried.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_VALUE_BYTES: u64 = 4096;
+/// Several times the ranks of the largest job. Anyone who reaches the store can raise its counters.
+const MAX_TICKETS: u64 = 1 << 18;
 
 const MAGIC: u32 = 0x3c85_f7ce;
 
@@ -61,7 +63,7 @@ pub(super) fn share(
     }
 }
 
-fn ask(store: &Store, rank: usize) -> io::Result<String> {
+pub(super) fn ask(store: &Store, rank: usize) -> io::Result<String> {
     let ticket = store.add("asked", 1)?;
     let answer = store.get(&format!("answer/{ticket}"))?;
     let (round, offer) = answer.split_once(' ').ok_or_else(|| io::Error::other("its answer is not rank 0's"))?;
@@ -71,7 +73,7 @@ fn ask(store: &Store, rank: usize) -> io::Result<String> {
 }
 
 /// Returns the ranks that did not come in time.
-fn answer(mut store: Store, size: usize, offer: &str) -> io::Result<Vec<usize>> {
+pub(super) fn answer(mut store: Store, size: usize, offer: &str) -> io::Result<Vec<usize>> {
     let deadline = store.deadline;
     // The waiting is done here. This leaves time to learn who is missing.
     store.deadline.timeout = deadline.timeout.saturating_add(DIAL_TIMEOUT);
@@ -80,10 +82,12 @@ fn answer(mut store: Store, size: usize, offer: &str) -> io::Result<Vec<usize>> 
     let (mut answered, mut next) = (store.add("answered", 0)?, 1);
     while next < size && !deadline.left().is_zero() {
         let asked = store.add("asked", 0)?;
-        for ticket in answered + 1..=asked {
+        let unanswered = asked.checked_sub(answered).filter(|count| count.unsigned_abs() <= MAX_TICKETS);
+        let unanswered = unanswered.ok_or_else(|| io::Error::other("something else has changed its counters"))?;
+        for ticket in (1..=unanswered).map(|place| answered + place) {
             store.set(&format!("answer/{ticket}"), &format!("{round} {offer}"))?;
         }
-        answered = store.add("answered", asked - answered)?;
+        answered = store.add("answered", unanswered)?;
         while next < size && has_confirmed(next)? {
             next += 1;
         }
@@ -94,9 +98,9 @@ fn answer(mut store: Store, size: usize, offer: &str) -> io::Result<Vec<usize>> 
     (next..size).filter_map(|rank| has_confirmed(rank).map(|has| (!has).then_some(rank)).transpose()).collect()
 }
 
-struct Store {
-    connection: Connection,
-    deadline: Deadline,
+pub(super) struct Store {
+    pub(super) connection: Connection,
+    pub(super) deadline: Deadline,
 }
 
 impl Store {

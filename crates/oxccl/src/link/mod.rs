@@ -4,6 +4,8 @@ mod bell;
 #[cfg(test)]
 mod conformance;
 mod edge;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod rdma;
 mod routes;
 mod shared_memory;

@@ -2,9 +2,10 @@
 //!
 //! Connecting proves nothing, since an address may lead to another host that has it too. This end gives its own proof
 //! on one connection at a time, so the rank that is called never admits two.
+//!
+//! Whatever answers may be a stranger, so the unproved connections are bounded in number and in age.
 
-use std::fmt;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,8 @@ use rustix::event::PollFlags;
 use rustix::io::Errno;
 
 use super::handshake::{ADMITTED, Handshake, REPLY_LEN};
-use super::{Claim, Connection, Endpoint, Fault, Interests, Key, Socket};
+use super::unreached::{Miss, Target, Unreached};
+use super::{Claim, Connection, Endpoint, Fault, Interests, Key, Socket, Vantage};
 
 /// The head start that each address has on the next.
 const STAGGER: Duration = Duration::from_millis(150);
@@ -20,6 +22,15 @@ const STAGGER: Duration = Duration::from_millis(150);
 const BACK_OFF: Duration = Duration::from_millis(5);
 /// Something that hangs up this often is no crowded lobby.
 const MAX_TURN_OUTS: u32 = 64;
+/// The most addresses that are tried, however many a peer or a resolver lists.
+pub(super) const MAX_TARGETS: usize = 16;
+/// A connection that is unproved for so long is made anew. That also keeps TCP from backing off so far that it would
+/// sleep through the end of an outage.
+const LONGEST_WAIT: Duration = Duration::from_secs(8);
+/// An address that lets so many connections in a row go unanswered has timed out, about when TCP would say so.
+const MAX_SILENCES: u32 = 16;
+/// How long the other addresses have after a refusal. TCP repeats a lost request after one second.
+const AFTER_REFUSAL: Duration = Duration::from_millis(1200);
 
 /// A call in progress. It has no deadline of its own.
 pub(crate) struct Dial {
@@ -27,52 +38,43 @@ pub(crate) struct Dial {
     claim: Claim,
     wanted: usize,
     attempts: Vec<Attempt>,
+    takes_any_claim: bool,
+    heeds_refusals: bool,
+    /// When a refusal decides the call, unless something has connected.
+    verdict: Option<Instant>,
+    pub(super) longest_wait: Duration,
 }
 
 /// A socket whose ends have proved themselves, with nothing of the handshake left in it.
 pub(crate) struct Reached {
     pub(crate) socket: Socket,
-    /// The other end's. Its rank is the wanted one; its version and size have not been checked.
+    /// The other end's. Its rank is the wanted one.
     pub(crate) claim: Claim,
     /// For [`Endpoint::settle_on`]. `None` for a Unix socket.
     pub(crate) address: Option<IpAddr>,
 }
 
-/// What became of each address. `Display` lists them.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Unreached(Vec<(Target, Miss)>);
-
-#[derive(Clone, Debug, PartialEq)]
-enum Target {
-    Name(String),
-    Address(SocketAddr),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Miss {
-    Silence,
-    HungUp,
-    Stranger,
-    OtherRank(usize),
-    System(Errno),
-}
-
 struct Attempt {
     target: Target,
     turn_outs: u32,
+    /// Connections in a row that were never taken, and whether one was taken and then not answered.
+    silences: u32,
+    was_kept_waiting: bool,
     state: State,
 }
 
 enum State {
     Due(Instant),
-    Connecting(Connection<()>),
-    Greeted(Connection<()>, Handshake),
+    /// These two end at the instant.
+    Connecting(Connection<()>, Instant),
+    Greeted(Connection<()>, Handshake, Instant),
     Proved(Connection<()>, Claim),
     Missed(Miss),
 }
 
 impl Dial {
-    /// Calls rank `wanted` at `endpoint`, as `claim`. Nothing happens before the first [`Self::advance`].
+    /// Calls rank `wanted` at `endpoint`, as `claim`, whose wire version and size it must have. Nothing happens before
+    /// the first [`Self::advance`].
     pub(crate) fn new(endpoint: &Endpoint, key: Key, claim: Claim, wanted: usize) -> Self {
         let targets = endpoint.addresses.iter().map(|&address| Target::Address((address, endpoint.port).into()));
         Self::to(targets, key, claim, wanted)
@@ -85,28 +87,46 @@ impl Dial {
 
     fn to(targets: impl IntoIterator<Item = Target>, key: Key, claim: Claim, wanted: usize) -> Self {
         let now = Instant::now();
-        let attempt = |(target, place)| Attempt { target, turn_outs: 0, state: State::Due(now + STAGGER * place) };
-        Self { key, claim, wanted, attempts: targets.into_iter().zip(0..).map(attempt).collect() }
+        let attempt = |(target, place)| {
+            let state = State::Due(now + STAGGER * place);
+            Attempt { target, turn_outs: 0, silences: 0, was_kept_waiting: false, state }
+        };
+        let attempts = targets.into_iter().take(MAX_TARGETS).zip(0..).map(attempt).collect();
+        let (takes_any_claim, heeds_refusals, verdict) = Default::default();
+        Self { key, claim, wanted, attempts, takes_any_claim, heeds_refusals, verdict, longest_wait: LONGEST_WAIT }
+    }
+
+    /// Leaves it to the owner to check the other end's wire version and size, and to tell everyone if they differ.
+    pub(crate) fn for_any_claim(self) -> Self {
+        Self { takes_any_claim: true, ..self }
+    }
+
+    /// For a rank that is known to have listened, and may have left. One that has is refused at its real address, but a
+    /// dead end beside that stays silent. So a refusal by another host decides, if nothing else connects soon.
+    pub(crate) fn heeding_refusals(self) -> Self {
+        Self { heeds_refusals: true, ..self }
     }
 
     /// When to call [`Self::advance`].
     pub(crate) fn interests(&self) -> Interests<'_> {
-        let mut interests = Interests::default();
-        for attempt in &self.attempts[self.contenders()] {
-            match &attempt.state {
-                State::Due(time) => interests.alarm = Some(interests.alarm.map_or(*time, |alarm| alarm.min(*time))),
-                State::Connecting(connection) => interests.sockets.push((&connection.socket, PollFlags::OUT)),
-                State::Greeted(connection, _) | State::Proved(connection, _) => {
-                    interests.sockets.push((&connection.socket, PollFlags::IN));
-                }
-                State::Missed(_) => {}
-            }
-        }
-        interests
+        let of_attempts = self.attempts[self.contenders()].iter().map(|attempt| {
+            let (awaited, alarm) = match &attempt.state {
+                State::Due(time) => (None, Some(*time)),
+                State::Connecting(connection, end) => (Some((&connection.socket, PollFlags::OUT)), Some(*end)),
+                State::Greeted(connection, _, end) => (Some((&connection.socket, PollFlags::IN)), Some(*end)),
+                State::Proved(connection, _) => (Some((&connection.socket, PollFlags::IN)), None),
+                State::Missed(_) => (None, None),
+            };
+            Interests { sockets: Vec::from_iter(awaited), alarm }
+        });
+        let alarm = self.verdict.filter(|_| !self.has_hope());
+        of_attempts.fold(Interests { alarm, ..Interests::default() }, Interests::and)
     }
 
     /// Takes each address one step further, without waiting. Once ready, the dial is spent.
     pub(crate) fn advance(&mut self) -> Poll<Result<Reached, Unreached>> {
+        // From before the sockets are looked at, so that a pause of this process is held against nobody.
+        let now = Instant::now();
         for index in self.contenders() {
             let state = std::mem::replace(&mut self.attempts[index].state, State::Missed(Miss::Silence));
             let was_live = !matches!(state, State::Missed(_));
@@ -121,20 +141,22 @@ impl Dial {
                     Ok(Some(_)) => Err(Fault::Garbled),
                     Err(fault) => Err(fault),
                 },
-                state => self.step(state, &self.attempts[index].target),
+                state => self.step(state, index, now),
             };
             let attempt = &mut self.attempts[index];
             attempt.state = outcome.unwrap_or_else(|fault| attempt.after(fault));
             match attempt.state {
                 State::Proved(..) => break,
-                State::Missed(_) if was_live => self.hasten_next(),
+                State::Missed(miss) if was_live => self.note(index, miss),
                 _ => {}
             }
         }
-        if self.attempts.iter().all(|attempt| matches!(attempt.state, State::Missed(_))) {
-            return Poll::Ready(Err(self.so_far()));
+        let is_spent = self.attempts.iter().all(|attempt| matches!(attempt.state, State::Missed(_)));
+        let heeds_refusal = self.verdict.is_some_and(|verdict| is_spent || verdict <= now) && !self.has_hope();
+        match is_spent || heeds_refusal {
+            true => Poll::Ready(Err(Unreached { heeds_refusal, ..self.so_far() })),
+            false => Poll::Pending,
         }
-        Poll::Pending
     }
 
     /// Whether something has taken the call at any address.
@@ -149,7 +171,17 @@ impl Dial {
             _ if attempt.turn_outs > 0 => Miss::HungUp,
             _ => Miss::Silence,
         };
-        Unreached(self.attempts.iter().map(|attempt| (attempt.target.clone(), miss(attempt))).collect())
+        let misses = self.attempts.iter().map(|attempt| (attempt.target.clone(), miss(attempt))).collect();
+        Unreached { misses, heeds_refusal: false }
+    }
+
+    /// Whether the rank may be alive at an address that has not refused: busy, stopped, or beyond this process's means.
+    fn has_hope(&self) -> bool {
+        let was_taken = |attempt: &Attempt| match attempt.state {
+            State::Missed(miss) => miss == Miss::HungUp,
+            _ => attempt.turn_outs > 0 || attempt.was_kept_waiting,
+        };
+        self.is_connected() || self.attempts.iter().any(was_taken) || self.so_far().shortage().is_some()
     }
 
     /// All attempts, or the one on which this end has given its proof.
@@ -158,29 +190,52 @@ impl Dial {
         proved.map_or(0..self.attempts.len(), |index| index..index + 1)
     }
 
-    fn hasten_next(&mut self) {
+    /// An address has failed, so the next need not wait. After a refusal that counts, none does.
+    fn note(&mut self, index: usize, miss: Miss) {
+        // Many hosts have a bridge with the same address, and a refusal there is this host's own.
+        let is_foreign = |address| !Vantage::here().has(address);
+        let counts =
+            self.heeds_refusals && miss.is_refusal() && self.attempts[index].target.address().is_some_and(is_foreign);
+        let now = Instant::now();
         let is_untried = |attempt: &&mut Attempt| attempt.turn_outs == 0 && matches!(attempt.state, State::Due(_));
-        if let Some(next) = self.attempts.iter_mut().find(is_untried) {
-            next.state = State::Due(Instant::now());
-        }
+        let untried = self.attempts.iter_mut().filter(is_untried).take(if counts { MAX_TARGETS } else { 1 });
+        untried.for_each(|next| next.state = State::Due(now));
+        self.verdict = self.verdict.or(counts.then_some(now + AFTER_REFUSAL));
     }
 
-    fn step(&self, state: State, target: &Target) -> Result<State, Fault> {
-        let now = Instant::now();
+    fn step(&mut self, state: State, index: usize, now: Instant) -> Result<State, Fault> {
+        let attempt = &mut self.attempts[index];
         Ok(match state {
-            State::Due(time) if time <= now => State::Connecting(Connection::new(match target {
-                Target::Name(name) => Socket::connect_to_name(name)?,
-                Target::Address(address) => Socket::connect(*address)?,
-            })),
-            State::Connecting(connection) if connection.socket.is_connected()? => {
-                let handshake = Handshake::new(self.key, self.claim)?;
-                connection.send_bytes(handshake.greeting(), &[], now)?;
-                State::Greeted(connection, handshake)
+            State::Due(time) if time <= now => {
+                if attempt.silences == 0 {
+                    // This address gets its full time, however late it is tried.
+                    self.verdict = self.verdict.map(|_| Instant::now() + AFTER_REFUSAL);
+                }
+                State::Connecting(attempt.connect()?, now + self.longest_wait)
             }
-            State::Greeted(mut connection, handshake) => {
+            State::Connecting(connection, end) if connection.socket.is_connected()? => {
+                let handshake = Handshake::new(self.key, self.claim, connection.socket.origin(true)?)?;
+                connection.send_bytes(handshake.greeting(), &[], now)?;
+                attempt.silences = 0;
+                State::Greeted(connection, handshake, end)
+            }
+            State::Connecting(_, end) if end <= now => {
+                attempt.silences += 1;
+                if attempt.silences < MAX_SILENCES {
+                    State::Due(now)
+                } else {
+                    State::Missed(Miss::System(Errno::TIMEDOUT))
+                }
+            }
+            State::Greeted(mut connection, handshake, end) => {
                 let reply = match connection.try_receive_bytes(REPLY_LEN) {
                     Ok(Some(reply)) => reply,
-                    Ok(None) => return Ok(State::Greeted(connection, handshake)),
+                    // The rank may only be stopped, so this is no reason to give up.
+                    Ok(None) if end <= now => {
+                        attempt.was_kept_waiting = true;
+                        return Ok(State::Due(now));
+                    }
+                    Ok(None) => return Ok(State::Greeted(connection, handshake, end)),
                     // A lobby says all of its reply or nothing.
                     Err(Fault::Closed) if connection.is_midway() => return Err(Fault::Garbled),
                     Err(fault) => return Err(fault),
@@ -188,6 +243,8 @@ impl Dial {
                 let (proof, claim) = handshake.answer(&reply).ok_or(Fault::Garbled)?;
                 if claim.rank != self.wanted {
                     return Ok(State::Missed(Miss::OtherRank(claim.rank)));
+                } else if !self.takes_any_claim && !self.claim.is_matched_by(claim) {
+                    return Ok(State::Missed(Miss::OtherJob(claim, self.claim)));
                 }
                 connection.send_bytes(&proof, &[], now)?;
                 State::Proved(connection, claim)
@@ -198,6 +255,13 @@ impl Dial {
 }
 
 impl Attempt {
+    fn connect(&self) -> Result<Connection<()>, Errno> {
+        Ok(Connection::new(match &self.target {
+            Target::Name(name) => Socket::connect_to_name(name)?,
+            Target::Address(address) => Socket::connect(*address)?,
+        }))
+    }
+
     fn after(&mut self, fault: Fault) -> State {
         match fault {
             // `AGAIN` is a Unix socket's full queue.
@@ -209,63 +273,5 @@ impl Attempt {
             Fault::Garbled => State::Missed(Miss::Stranger),
             Fault::CutOff(errno) | Fault::System(errno) => State::Missed(Miss::System(errno)),
         }
-    }
-}
-
-impl Target {
-    fn address(&self) -> Option<IpAddr> {
-        match self {
-            Self::Name(_) => None,
-            Self::Address(address) => Some(address.ip()),
-        }
-    }
-}
-
-impl Unreached {
-    /// Whether every address answered that the rank does not listen there. If it once did, it is gone.
-    pub(crate) fn is_refused(&self) -> bool {
-        let is_refusal = |miss| matches!(miss, Miss::System(Errno::CONNREFUSED) | Miss::Stranger | Miss::OtherRank(_));
-        !self.0.is_empty() && self.0.iter().all(|&(_, miss)| is_refusal(miss))
-    }
-
-    /// Whether the rank may only have been too busy to answer at some address.
-    pub(crate) fn is_silent(&self) -> bool {
-        self.0.iter().any(|&(_, miss)| matches!(miss, Miss::Silence | Miss::HungUp))
-    }
-
-    /// Whether something answered that lacks the secret.
-    pub(crate) fn met_stranger(&self) -> bool {
-        self.0.iter().any(|&(_, miss)| miss == Miss::Stranger)
-    }
-
-    /// The cause, if it is that this process could not open a socket.
-    pub(crate) fn shortage(&self) -> Option<Errno> {
-        self.0.iter().find_map(|&(_, miss)| match miss {
-            Miss::System(errno @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::NOBUFS)) => Some(errno),
-            _ => None,
-        })
-    }
-}
-
-impl fmt::Display for Unreached {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.0.is_empty() {
-            return f.write_str("it has no address but loopback; check NCCL_SOCKET_IFNAME");
-        }
-        for (index, (target, miss)) in self.0.iter().enumerate() {
-            f.write_str(if index == 0 { "tried " } else { ", " })?;
-            match target {
-                Target::Name(_) => f.write_str("its Unix socket")?,
-                Target::Address(address) => write!(f, "{address}")?,
-            }
-            match *miss {
-                Miss::Silence => f.write_str(" (no answer)"),
-                Miss::HungUp => f.write_str(" (it hung up)"),
-                Miss::Stranger => f.write_str(" (what answers there lacks the secret)"),
-                Miss::OtherRank(rank) => write!(f, " (rank {rank} answers there)"),
-                Miss::System(errno) => write!(f, " ({})", std::io::Error::from(errno).kind()),
-            }?;
-        }
-        Ok(())
     }
 }

@@ -29,8 +29,12 @@ impl Vantage {
         Self { namespace: namespace(), addresses }
     }
 
+    pub(super) fn has(&self, address: IpAddr) -> bool {
+        self.addresses.contains(&address)
+    }
+
     pub(crate) fn can_listen_at(&self, address: IpAddr) -> bool {
-        address.is_loopback() || (self.addresses.contains(&address) && !interfaces::needs_scope(address))
+        address.is_loopback() || (self.has(address) && !interfaces::needs_scope(address))
     }
 }
 

@@ -6,7 +6,9 @@
 //! 4. The listener admits it with one byte. Until then, it may turn the caller out.
 //!
 //! A proof is a keyed hash of the prover's role and both greetings, so it cannot be replayed or reflected, and it
-//! vouches for the claims. What follows the handshake is neither signed nor encrypted.
+//! vouches for the claims. It also covers the caller's [origin](super::Socket::origin), so nobody can relay a
+//! handshake to or from a Unix socket and then keep the descriptors that pass. What follows the handshake is neither
+//! signed nor encrypted.
 //!
 //! These messages must stay the same in every wire version: they are how versions learn that they differ.
 
@@ -16,7 +18,7 @@ use rustix::rand::{GetRandomFlags, getrandom};
 use crate::Error;
 
 /// Must change with anything that ranks send each other, over sockets or in shared memory.
-const WIRE_VERSION: u64 = 3;
+const WIRE_VERSION: u64 = 4;
 
 const MAGIC: &[u8; 8] = b"oxccl-hi";
 pub(super) const GREETING_LEN: usize = 64;
@@ -47,6 +49,11 @@ impl Claim {
         Self { version: WIRE_VERSION, rank, ranks, word }
     }
 
+    /// Whether `other` is a rank of the same wire version and size.
+    pub(super) fn is_matched_by(self, other: Self) -> bool {
+        (other.version, other.ranks) == (self.version, self.ranks) && other.rank < self.ranks
+    }
+
     fn read(greeting: &[u8]) -> Option<Self> {
         let (&[magic, version, rank, ranks, word, _, _, _], []) = greeting.as_chunks::<8>() else { return None };
         let number = |bytes| usize::try_from(u64::from_le_bytes(bytes)).ok();
@@ -60,6 +67,7 @@ impl Claim {
 pub(super) struct Handshake {
     key: Key,
     greeting: Vec<u8>,
+    origin: Vec<u8>,
 }
 
 /// What the listener has asked of a caller.
@@ -70,10 +78,10 @@ pub(super) struct Challenge {
 
 impl Handshake {
     /// For one connection only.
-    pub(super) fn new(key: Key, claim: Claim) -> Result<Self, Errno> {
+    pub(super) fn new(key: Key, claim: Claim, origin: Vec<u8>) -> Result<Self, Errno> {
         let numbers = [claim.version, claim.rank as u64, claim.ranks as u64, claim.word].map(u64::to_le_bytes);
         let nonce: [u8; 24] = draw()?;
-        Ok(Self { key, greeting: [MAGIC, numbers.as_flattened(), &nonce].concat() })
+        Ok(Self { key, greeting: [MAGIC, numbers.as_flattened(), &nonce].concat(), origin })
     }
 
     /// Step 1.
@@ -99,7 +107,7 @@ impl Handshake {
     }
 
     fn proof(&self, role: u8, caller: &[u8], listener: &[u8]) -> blake3::Hash {
-        blake3::Hasher::new_keyed(&self.key.0).update(&[role]).update(caller).update(listener).finalize()
+        blake3::keyed_hash(&self.key.0, &[&[role], caller, listener, &self.origin].concat())
     }
 }
 
@@ -137,7 +145,7 @@ mod tests {
     }
 
     fn ends(key: Key) -> (Handshake, Handshake) {
-        (Handshake::new(key, claim(0)).unwrap(), Handshake::new(key, claim(5)).unwrap())
+        [0, 5].map(|rank| Handshake::new(key, claim(rank), Vec::new()).unwrap()).into()
     }
 
     #[test]

@@ -21,6 +21,7 @@ pub(crate) struct Lobby {
     listener: Listener,
     key: Key,
     claim: Claim,
+    takes_any_claim: bool,
     /// Oldest first.
     callers: Vec<Caller>,
     /// While this is set, new callers stay in the kernel's queue, where they cost no descriptor.
@@ -47,9 +48,14 @@ impl Caller {
 }
 
 impl Lobby {
-    /// Callers that hold `key` are told `claim`.
+    /// Callers are told `claim`. They must hold `key`, and be ranks of the same wire version and size.
     pub(crate) fn new(listener: Listener, key: Key, claim: Claim) -> Self {
-        Self { listener, key, claim, callers: Vec::new(), paused: false }
+        Self { listener, key, claim, takes_any_claim: false, callers: Vec::new(), paused: false }
+    }
+
+    /// Admits all holders of the key, for an owner that checks their claims itself and tells them what is wrong.
+    pub(crate) fn for_any_claim(self) -> Self {
+        Self { takes_any_claim: true, ..self }
     }
 
     /// When to call [`Self::serve`].
@@ -61,8 +67,8 @@ impl Lobby {
         Interests { alarm: self.callers.iter().map(end).min(), ..Interests::of(callers.chain(doors), PollFlags::IN) }
     }
 
-    /// Does what can be done without waiting, and adds the callers that prove themselves to `proved`. Their claims are
-    /// their own word: version, rank and size still have to be checked. An error is this end's own trouble.
+    /// Does what can be done without waiting, and adds the callers that prove themselves to `proved`. An error is
+    /// this end's own trouble.
     pub(crate) fn serve(&mut self, proved: &mut Vec<(Claim, Socket)>) -> Result<(), Errno> {
         for caller in std::mem::take(&mut self.callers) {
             self.attend(caller, proved)?;
@@ -125,9 +131,11 @@ impl Lobby {
             Err(_) => return Ok(Progress::Rejected),
         };
         if let Some(challenge) = &caller.challenge {
-            return Ok(challenge.verify(&bytes).map_or(Progress::Rejected, Progress::Proved));
+            let is_welcome = |&claim: &Claim| self.takes_any_claim || self.claim.is_matched_by(claim);
+            return Ok(challenge.verify(&bytes).filter(is_welcome).map_or(Progress::Rejected, Progress::Proved));
         }
-        Ok(match Handshake::new(self.key, self.claim)?.reply(&bytes) {
+        let Ok(origin) = caller.connection.socket.origin(false) else { return Ok(Progress::Rejected) };
+        Ok(match Handshake::new(self.key, self.claim, origin)?.reply(&bytes) {
             Some((reply, challenge)) if caller.connection.send_bytes(&reply, &[], Instant::now()).is_ok() => {
                 caller.challenge = Some(challenge);
                 Progress::Waiting

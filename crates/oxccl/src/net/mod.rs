@@ -4,6 +4,8 @@
 mod connection;
 mod dial;
 mod endpoint;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod handshake;
 mod interests;
 mod interfaces;
@@ -13,9 +15,10 @@ mod socket;
 mod switchboard;
 #[cfg(test)]
 mod tests;
+mod unreached;
 
 pub(crate) use self::connection::{Connection, Fault, MAX_FILES_PER_MESSAGE, Wire};
-pub(crate) use self::dial::{Dial, Reached, Unreached};
+pub(crate) use self::dial::{Dial, Reached};
 pub(crate) use self::endpoint::{Endpoint, Vantage, machine};
 pub(crate) use self::handshake::{Claim, Key, random};
 pub(crate) use self::interests::Interests;
@@ -23,6 +26,7 @@ pub(crate) use self::listener::Listener;
 pub(crate) use self::lobby::Lobby;
 pub(crate) use self::socket::Socket;
 pub(crate) use self::switchboard::Switchboard;
+pub(crate) use self::unreached::Unreached;
 
 /// Where the ranks of a communicator take calls for links.
 pub(crate) struct Directory {

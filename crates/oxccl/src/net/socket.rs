@@ -27,16 +27,18 @@ pub(crate) struct Socket {
 }
 
 impl Socket {
-    pub(super) fn listen_at_name(name: &str) -> Result<Self> {
+    pub(crate) fn listen_at_name(name: &str) -> Result<Self> {
         let socket = Self::unconnected(AddressFamily::UNIX)?;
         net::bind(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
         net::listen(&socket, BACKLOG)?;
         Ok(socket)
     }
 
-    pub(super) fn connect_to_name(name: &str) -> Result<Self> {
+    pub(crate) fn connect_to_name(name: &str) -> Result<Self> {
         let (socket, name) =
             (Self::unconnected(AddressFamily::UNIX)?, SocketAddrUnix::new_abstract_name(name.as_bytes())?);
+        // The kernel picks a free name, which is the caller's origin.
+        net::bind(&socket, &SocketAddrUnix::new_unnamed())?;
         retry_on_intr(|| net::connect(&socket, &name))?;
         Ok(socket)
     }
@@ -75,8 +77,20 @@ impl Socket {
         if net::getpeername(self)? == Some(net::getsockname(self)?) { Err(Errno::CONNREFUSED) } else { Ok(true) }
     }
 
-    pub(super) fn accept(&self) -> Result<Self> {
+    pub(crate) fn accept(&self) -> Result<Self> {
         Self::open(|| retry_on_intr(|| net::accept_with(self, FLAGS)))
+    }
+
+    /// The name of the calling end of a Unix socket, as this end sees it. No other socket has it meanwhile, so the two
+    /// ends agree only if nobody stands between them. Empty for TCP, whose addresses routers may rewrite.
+    pub(super) fn origin(&self, is_caller: bool) -> Result<Vec<u8>> {
+        let own = net::getsockname(self)?;
+        if own.address_family() != AddressFamily::UNIX {
+            return Ok(Vec::new());
+        }
+        let caller = if is_caller { Some(own) } else { net::getpeername(self)? };
+        let caller = caller.and_then(|address| SocketAddrUnix::try_from(address).ok());
+        Ok([b"unix", caller.as_ref().and_then(SocketAddrUnix::abstract_name).unwrap_or_default()].concat())
     }
 
     /// This end's, for TCP.
@@ -85,7 +99,7 @@ impl Socket {
     }
 
     /// Two ends of a Unix socket.
-    #[cfg(test)]
+    #[cfg(any(test, fuzzing))]
     pub(crate) fn pair() -> (Self, Self) {
         let name = format!("oxccl-test-{}", u128::from_le_bytes(super::random().unwrap()));
         let listener = Self::listen_at_name(&name).unwrap();

@@ -2,11 +2,14 @@
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{self, UnixListener, UnixStream};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use rustix::net::sockopt;
 
+use super::dial::MAX_TARGETS;
 use super::handshake::{GREETING_LEN, Handshake, PROOF_LEN, REPLY_LEN};
 use super::lobby::{CAPACITY, LONGEST_STAY};
 use super::*;
@@ -77,6 +80,14 @@ impl Scene {
         }
     }
 
+    /// A listener that takes no call, as if packets to it were dropped, because its queue is full.
+    fn dead_end(&self, last: u8) -> (TcpListener, TcpStream) {
+        let listener = TcpListener::bind((loopback(last), self.endpoint.port)).unwrap();
+        rustix::net::listen(&listener, 0).unwrap();
+        let filler = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        (listener, filler)
+    }
+
     fn stranger(&self, says: &[u8]) -> Stranger {
         let mut stream = TcpStream::connect((loopback(1), self.endpoint.port)).unwrap();
         stream.write_all(says).unwrap();
@@ -103,7 +114,7 @@ impl Stranger {
 }
 
 fn greeting() -> Vec<u8> {
-    Handshake::new(Key([2; 32]), claim(2)).unwrap().greeting().to_vec()
+    Handshake::new(Key([2; 32]), claim(2), Vec::new()).unwrap().greeting().to_vec()
 }
 
 #[test]
@@ -206,4 +217,84 @@ fn a_listener_keeps_to_the_named_interfaces_and_ports() {
     assert!(Listener::open(&config).err().unwrap().to_string().contains("all of OXCCL_PORTS"));
     drop(first);
     assert_eq!(bound(&Listener::open(&config).unwrap().0), [address]);
+}
+
+#[test]
+fn another_version_size_or_rank_is_refused_at_either_end() {
+    for (odd, words) in
+        [(Claim { version: 999, ..claim(2) }, "not 999"), (Claim { ranks: 5, ..claim(2) }, "4 ranks, not 5")]
+    {
+        let mut scene = Scene::new();
+        let unreached = scene.complete(Dial::new(&scene.endpoint, KEY, odd, 1)).err().unwrap();
+        assert!(unreached.to_string().contains(words) && !unreached.is_refused(), "{unreached}");
+    }
+    for odd in [Claim { version: 999, ..claim(2) }, Claim { ranks: 5, ..claim(2) }, claim(4)] {
+        let mut scene = Scene::new();
+        let (mut dial, deadline) = (Dial::new(&scene.endpoint, KEY, odd, 1).for_any_claim(), Instant::now() + PATIENT);
+        while !dial.so_far().to_string().contains("hung up") {
+            assert!(dial.advance().is_pending() && Instant::now() < deadline);
+            scene.serve(dial.interests());
+        }
+        assert!(scene.admitted.is_empty());
+    }
+}
+
+#[test]
+fn a_handshake_that_is_relayed_between_unix_sockets_proves_nothing() {
+    let names = [(); 2].map(|()| format!("oxccl-test-{}", u128::from_le_bytes(random().unwrap())));
+    let [real, squatted] = names.each_ref().map(|name| net::SocketAddr::from_abstract_name(name).unwrap());
+    let mut scene = Scene::new();
+    scene.lobbies.push(Lobby::new(Listener::local(&names[0]).unwrap(), KEY, claim(1)));
+    let squatter = UnixListener::bind_addr(&squatted).unwrap();
+    let relay = std::thread::spawn(move || {
+        let (mut caller, mut listener) = (squatter.accept()?.0, UnixStream::connect_addr(&real)?);
+        std::io::copy(&mut (&caller).take(GREETING_LEN as u64), &mut listener)?;
+        std::io::copy(&mut (&listener).take(REPLY_LEN as u64), &mut caller)?;
+        caller.read(&mut [0; PROOF_LEN])
+    });
+    assert!(scene.complete(Dial::local(&names[1], KEY, claim(2), 1)).err().unwrap().met_stranger());
+    assert_eq!(relay.join().unwrap().unwrap(), 0, "the caller gave its proof");
+    scene.complete(Dial::local(&names[0], KEY, claim(2), 1)).unwrap();
+}
+
+#[test]
+fn a_caller_tries_few_addresses_and_leaves_a_silent_listener_to_call_again() {
+    let mut scene = Scene::new();
+    let unreached = scene.complete(scene.dial(&Vec::from_iter(2..100))).err().unwrap();
+    assert_eq!(unreached.misses.len(), MAX_TARGETS);
+
+    let silent = TcpListener::bind((loopback(2), scene.endpoint.port)).unwrap();
+    let mut dial = scene.dial(&[2]);
+    dial.longest_wait = Duration::from_millis(50);
+    let listener =
+        std::thread::spawn(move || [(); 2].map(|()| silent.accept().unwrap().0.read_to_end(&mut Vec::new())));
+    scene.serve_until(|| listener.is_finished() || dial.advance().is_ready());
+    assert!(listener.join().unwrap().iter().all(Result::is_ok));
+}
+
+#[test]
+fn a_refusal_by_another_host_decides_if_the_other_addresses_stay_silent() {
+    let mut scene = Scene::new();
+    let _dead_end = scene.dead_end(2);
+    let (mut patient, start) = (scene.dial(&[2, 3]), Instant::now());
+    assert!(scene.complete(scene.dial(&[2, 3]).heeding_refusals()).err().unwrap().is_refused());
+    assert!(start.elapsed() > Duration::from_secs(1), "a lost packet had no time to be sent again");
+    assert!((0..3).all(|_| patient.advance().is_pending()));
+}
+
+#[test]
+fn a_refusal_does_not_decide_if_it_is_this_hosts_own_or_the_rank_may_be_stopped() {
+    let mut scene = Scene::new();
+    let (_dead_end, _stopped) = (scene.dead_end(2), TcpListener::bind((loopback(4), scene.endpoint.port)).unwrap());
+    scene.lobbies.clear();
+    let mut dials = [[1, 2], [3, 4]].map(|lasts| scene.dial(&lasts).heeding_refusals());
+    let mut decided = None;
+    // One that is decided, and that starts only once the others have been refused, serves as the clock.
+    while decided.as_mut().is_none_or(|dial: &mut Dial| dial.advance().is_pending()) {
+        assert!(dials.iter_mut().all(|dial| dial.advance().is_pending()));
+        if dials.iter().all(|dial| dial.so_far().to_string().contains("refused")) {
+            decided.get_or_insert_with(|| scene.dial(&[2, 3]).heeding_refusals());
+        }
+        scene.serve(Interests::default());
+    }
 }

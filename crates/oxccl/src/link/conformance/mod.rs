@@ -44,7 +44,7 @@ macro_rules! conforms {
 }
 
 conforms!(shared_memory, in_shared_memory());
-conforms!(tcp, on_the_network(|switchboard, _| Box::new(Tcp::new(switchboard, 2))));
+conforms!(tcp, on_the_network(|switchboard, health| Box::new(Tcp::new(switchboard, health))));
 conforms!(rdma_from_its_start, super::super::rdma::tests::fresh(), #[ignore = "needs an RDMA device"]);
 conforms!(rdma, super::super::rdma::tests::established(), #[ignore = "needs an RDMA device"]);
 

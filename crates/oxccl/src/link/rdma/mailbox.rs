@@ -11,7 +11,7 @@ use crate::link::Port;
 use crate::net::{Socket, Switchboard};
 
 /// Every letter is padded to this.
-const LETTER_BYTES: usize = 96;
+pub(super) const LETTER_BYTES: usize = 96;
 
 /// How far one end of a port has got with one pair of adapters.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -39,7 +39,7 @@ pub(super) struct Letter {
 
 #[derive(Default)]
 pub(super) struct Mailbox {
-    socket: Option<Arc<Socket>>,
+    pub socket: Option<Arc<Socket>>,
     partial: Vec<u8>,
     /// By channel.
     latest: [Letter; Port::CHANNELS],

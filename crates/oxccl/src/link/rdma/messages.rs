@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ptr;
 
-use super::wire::{Header, Wire};
+use super::wire::{Header, Inlet, Wire};
 use crate::call::Signature;
 use crate::link::tcp::{Buffer, Pool};
 use crate::link::{Awaited, Incoming, Outgoing, Tenure};
@@ -56,7 +56,7 @@ impl Outbound {
     pub(super) fn slot(&mut self, wire: &Wire, bytes: usize, pool: &mut Pool) -> *mut u8 {
         pool.give(self.slot.take());
         let in_ring = wire.next_data(bytes).filter(|_| self.queue.is_empty());
-        in_ring.unwrap_or_else(|| self.slot.insert(pool.take(bytes)).as_ptr())
+        in_ring.unwrap_or_else(|| pool.take_slot(bytes, &mut self.slot))
     }
 
     /// Sends what the ring takes at once, and queues the rest.
@@ -73,8 +73,10 @@ impl Outbound {
         if self.queue.is_empty() && unsafe { parcel.send(wire) } {
             return pool.give(parcel.buffer);
         }
-        if let (Tenure::Passing, None, 1..) = (tenure, &parcel.buffer, bytes) {
-            let (copy, done) = (parcel.buffer.insert(pool.take(bytes)).as_ptr(), parcel.done);
+        if let (Tenure::Passing, None, 1..) = (tenure, &parcel.buffer, bytes)
+            && let Some(buffer) = pool.take(bytes)
+        {
+            let (copy, done) = (parcel.buffer.insert(buffer).as_ptr(), parcel.done);
             // SAFETY: both are `bytes` long, and the buffer was free.
             unsafe { copy.add(done).copy_from_nonoverlapping(data.add(done), bytes - done) };
             parcel.data = copy;
@@ -85,7 +87,7 @@ impl Outbound {
     /// Sends what the ring takes.
     pub(super) fn flush(&mut self, wire: &mut Wire, pool: &mut Pool) {
         // SAFETY: the data is in the parcel's buffer, or is lent until the queue is empty or dropped.
-        while self.queue.front_mut().is_some_and(|parcel| unsafe { parcel.send(wire) }) {
+        while !pool.is_exhausted() && self.queue.front_mut().is_some_and(|parcel| unsafe { parcel.send(wire) }) {
             pool.give(self.queue.pop_front().and_then(|parcel| parcel.buffer));
         }
     }
@@ -105,7 +107,7 @@ pub(super) struct Inbound {
 }
 
 impl Inbound {
-    pub(super) fn peek(&mut self, wire: &Wire) -> Option<Signature> {
+    pub(super) fn peek(&mut self, wire: &impl Inlet) -> Option<Signature> {
         self.header = self.header.or_else(|| Some(wire.oldest()?.0));
         self.header.map(|header| header.signature)
     }
@@ -115,7 +117,7 @@ impl Inbound {
     /// # Safety
     ///
     /// As for [`Link::has_message`](crate::link::Link::has_message).
-    pub(super) unsafe fn gather(&mut self, wire: &mut Wire, awaited: &Awaited, pool: &mut Pool) -> bool {
+    pub(super) unsafe fn gather(&mut self, wire: &mut impl Inlet, awaited: &Awaited, pool: &mut Pool) -> bool {
         self.peek(wire);
         let Some(header) = self.header else { return false };
         if (header.signature, header.bytes) != (awaited.signature, awaited.bytes as u64) {
@@ -131,11 +133,11 @@ impl Inbound {
                 (self.data, self.done, self.holds_frame) = (data, bytes, true);
                 break;
             }
-            if self.data.is_null() {
-                self.data = match awaited.destination.is_null() {
-                    true => self.buffer.insert(pool.take(awaited.bytes)).as_ptr(),
-                    false => awaited.destination,
-                };
+            if self.data.is_null() && !awaited.destination.is_null() {
+                self.data = awaited.destination;
+            } else if self.data.is_null() {
+                let Some(buffer) = pool.take(awaited.bytes) else { return false };
+                self.data = self.buffer.insert(buffer).as_ptr();
             }
             // SAFETY: the frame is that long, and so is the rest of the buffer, or of the caller's destination.
             unsafe { self.data.cast_mut().add(self.done).copy_from_nonoverlapping(data, bytes) };
@@ -154,7 +156,7 @@ impl Inbound {
         (signature, self.is_whole(bytes).then_some(Incoming { data: self.data, is_lent: false }))
     }
 
-    pub(super) fn release(&mut self, wire: &mut Wire, pool: &mut Pool) {
+    pub(super) fn release(&mut self, wire: &mut impl Inlet, pool: &mut Pool) {
         if self.holds_frame {
             wire.free_oldest();
         }

@@ -5,8 +5,12 @@
 //! Peers write only the rings, and no buffer of a caller's is ever registered.
 
 mod adapters;
+mod ends;
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzz;
 mod mailbox;
 mod messages;
+mod pulse;
 mod ring;
 mod set_up;
 #[cfg(test)]
@@ -16,72 +20,20 @@ mod wire;
 use std::mem;
 use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::time::Instant;
 
 use oxccl_plan::EDGE_DEPTH;
 use rustix::event::epoll::EventFlags;
 
 pub(crate) use self::adapters::{Adapters, Card};
-use self::messages::{Inbound, Outbound};
-use self::set_up::{Fitter, SetUp};
+use self::ends::Ends;
+use self::pulse::Tolerance;
+use self::set_up::Fitter;
 use super::{Awaited, Bell, Incoming, Link, Outgoing, Port, Tcp, Traffic};
 use crate::Config;
 use crate::call::Signature;
 use crate::health::Health;
 use crate::net::Switchboard;
-
-/// What this rank knows of one port.
-#[derive(Default)]
-struct Ends {
-    set_up: SetUp,
-    inbound: Inbound,
-    outbound: Outbound,
-    /// Which directions have left TCP.
-    sends: bool,
-    receives: bool,
-    is_awaited: bool,
-    /// Whether the port is in the link's list of that name.
-    in_awaited: bool,
-    in_sending: bool,
-    is_reported: bool,
-}
-
-impl Ends {
-    /// Takes the wire's completions, and says whether there were any.
-    fn poll(&mut self, port: Port, fitter: &Fitter) -> bool {
-        let is_established = self.set_up.is_established();
-        let Some(wire) = self.set_up.proved() else { return false };
-        let moved = wire.poll();
-        // Credits for a peer that has left fail too, which is no news.
-        if let Some(fault) = &wire.fault
-            && is_established
-            && !fitter.health.is_gone(port.peer)
-            && !mem::replace(&mut self.is_reported, true)
-        {
-            fitter.health.log.warn(format_args!("the RDMA connection to rank {} broke: {fault}", port.peer));
-            fitter.switchboard.report_broken(port.peer);
-        }
-        moved
-    }
-
-    /// Leaves TCP for the wire if the next message is there.
-    fn follow_sender(&mut self, port: Port, tcp: &mut Tcp) {
-        if !self.receives
-            && let Some((header, ..)) = self.set_up.proved().and_then(|wire| wire.oldest())
-            && header.earlier == self.inbound.earlier
-        {
-            self.receives = true;
-            tcp.stop_receiving(port);
-        }
-    }
-
-    /// Whether this process could not exit now without loss to the peer.
-    fn is_unsettled(&mut self, peer_is_gone: bool) -> bool {
-        // A peer may take a message and leave before its device's acknowledgement is here.
-        let awaits_delivery = self.is_reported || !peer_is_gone;
-        let is_busy = self.set_up.proved().is_some_and(|wire| wire.owes_credit() || !wire.is_delivered());
-        self.outbound.queued() > 0 || is_busy && awaits_delivery
-    }
-}
 
 pub(crate) struct Rdma {
     ends: Vec<Option<Box<Ends>>>,
@@ -106,16 +58,17 @@ impl Rdma {
     ) -> Box<dyn Link> {
         adapters.announce(&cards, health.rank, &health.log);
         match adapters.ports.is_empty() {
-            true => Box::new(Tcp::new(switchboard, health.ranks)),
+            true => Box::new(Tcp::new(switchboard, health)),
             false => Box::new(Self::new(switchboard, health, (adapters, cards), config)),
         }
     }
 
     fn new(switchboard: Arc<Switchboard>, health: &Arc<Health>, found: (Adapters, Vec<Card>), config: &Config) -> Self {
+        let tolerance = Tolerance::new(config.rdma_timeout, config.peer_timeout);
         Self {
             ends: std::iter::repeat_with(|| None).take(health.ranks * Port::CHANNELS).collect(),
-            tcp: Tcp::new(Arc::clone(&switchboard), health.ranks),
-            fitter: Fitter::new(Arc::clone(health), switchboard, found, config.rdma_timeout),
+            tcp: Tcp::new(Arc::clone(&switchboard), health),
+            fitter: Fitter::new(Arc::clone(health), switchboard, found, tolerance),
             awaited: Vec::new(),
             sending: Vec::new(),
             moved: false,
@@ -143,7 +96,7 @@ impl Link for Rdma {
         }
         // Credits that have come decide whether the message can be built in the ring.
         if !ends.in_sending {
-            self.moved |= ends.poll(port, &self.fitter);
+            self.moved |= ends.poll();
         }
         ends.outbound.queued() < if port.traffic == Traffic::Collective { EDGE_DEPTH } else { 1 }
     }
@@ -171,7 +124,7 @@ impl Link for Rdma {
     unsafe fn has_message(&mut self, port: Port, awaited: &Awaited) -> bool {
         let ends = self.ends[port.index()].get_or_insert_default();
         self.fitter.advance(port, &mut ends.set_up);
-        self.moved |= ends.poll(port, &self.fitter);
+        self.moved |= ends.poll();
         ends.follow_sender(port, &mut self.tcp);
         // SAFETY: the caller's promise.
         let is_there = unsafe {
@@ -181,6 +134,9 @@ impl Link for Rdma {
             }
         };
         ends.is_awaited = !is_there;
+        if ends.is_awaited {
+            ends.miss(port.peer, &self.fitter.health);
+        }
         if ends.is_awaited && !mem::replace(&mut ends.in_awaited, true) {
             self.awaited.push(port);
         }
@@ -207,7 +163,7 @@ impl Link for Rdma {
 
     fn peek(&mut self, port: Port) -> Option<Signature> {
         let Some(ends) = &mut self.ends[port.index()] else { return self.tcp.peek(port) };
-        self.moved |= ends.poll(port, &self.fitter);
+        self.moved |= ends.poll();
         ends.follow_sender(port, &mut self.tcp);
         match ends.set_up.proved() {
             Some(wire) if ends.receives => ends.inbound.peek(wire),
@@ -222,19 +178,21 @@ impl Link for Rdma {
 
     /// A message on the wire has settled only once it is in the ring, so none is on its way when its sender has left.
     fn is_drained(&mut self, port: Port) -> bool {
-        self.ends[port.index()].as_ref().is_some_and(|ends| ends.receives || ends.is_reported)
-            || self.tcp.is_drained(port)
+        self.ends[port.index()].as_ref().is_some_and(|ends| ends.receives) || self.tcp.is_drained(port)
     }
 
     fn progress(&mut self) -> bool {
         self.sending.retain(|&port| {
             let ends = self.ends[port.index()].get_or_insert_default();
-            self.moved |= ends.poll(port, &self.fitter);
+            self.moved |= ends.poll();
             if let Some(wire) = ends.set_up.proved() {
                 ends.outbound.flush(wire, self.tcp.pool());
             }
             ends.in_sending = ends.is_unsettled(self.fitter.health.is_gone(port.peer));
-            self.moved |= !ends.in_sending;
+            match ends.in_sending {
+                true => ends.miss(port.peer, &self.fitter.health),
+                false => self.moved = true,
+            }
             ends.in_sending
         });
         self.tcp.progress() | mem::take(&mut self.moved)
@@ -256,11 +214,15 @@ impl Link for Rdma {
         }
         let channels = || self.fitter.adapters.ports.iter().map(|adapter| &adapter.channel);
         channels().for_each(|channel| channel.clear());
+        let now = Instant::now();
         for &port in self.awaited.iter().chain(&self.sending) {
             let ends = self.ends[port.index()].get_or_insert_default();
             ends.set_up.proved().into_iter().for_each(|wire| wire.arm());
             // What completed before the queue was armed raises no event.
-            self.moved |= ends.poll(port, &self.fitter);
+            self.moved |= ends.poll();
+            if let Some(wire) = ends.set_up.established() {
+                wire.take_pulse(now, self.fitter.tolerance);
+            }
         }
         match self.moved {
             true => Bell::ring([self.fitter.health.bell()]),
@@ -272,7 +234,7 @@ impl Link for Rdma {
     fn recall(&mut self) {
         self.tcp.recall();
         for ends in self.ends.iter_mut().flatten() {
-            **ends = Ends { set_up: mem::take(&mut ends.set_up), is_reported: true, ..Ends::default() };
+            **ends = Ends { set_up: mem::take(&mut ends.set_up), ..Ends::default() };
         }
         self.awaited.clear();
         self.sending.clear();

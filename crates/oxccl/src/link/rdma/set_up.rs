@@ -13,8 +13,9 @@ use oxccl_verbs::Result;
 
 use super::adapters::{Adapters, Card, pairs};
 use super::mailbox::{Letter, Mailbox, Stage};
+use super::pulse::Tolerance;
 use super::ring::{COMPACT_BYTES, EAGER_RING_BYTES, ROOMY_BYTES};
-use super::wire::Wire;
+use super::wire::{Inlet, Wire};
 use crate::health::Health;
 use crate::link::{Port, Traffic};
 use crate::net::Switchboard;
@@ -24,7 +25,7 @@ pub(super) const ROOMY_BUDGET: usize = 13 << 20;
 /// With this much registered, and so much more for each peer, further ports stay with TCP.
 const BUDGET: usize = 20 << 20;
 const BUDGET_PER_PEER: usize = 256 << 10;
-/// A device takes half a minute to give up by default, and another pair of adapters may work.
+/// A device takes a minute to give up by default, and another pair of adapters may work.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// One end's progress.
@@ -52,6 +53,10 @@ impl SetUp {
         self.is_established
     }
 
+    pub(super) fn established(&mut self) -> Option<&mut Wire> {
+        self.wire.as_mut().filter(|_| self.is_established)
+    }
+
     pub(super) fn is_undecided(&self) -> bool {
         !self.is_established && self.stage != Stage::Declined
     }
@@ -63,7 +68,7 @@ pub(super) struct Fitter {
     pub switchboard: Arc<Switchboard>,
     pub adapters: Adapters,
     cards: Vec<Card>,
-    timeout: u8,
+    pub tolerance: Tolerance,
     mailboxes: HashMap<usize, Mailbox>,
     pub registered: usize,
     /// Those of attempts that were given up, which no call should wait for.
@@ -93,10 +98,10 @@ impl Fitter {
         health: Arc<Health>,
         switchboard: Arc<Switchboard>,
         (adapters, cards): (Adapters, Vec<Card>),
-        timeout: u8,
+        tolerance: Tolerance,
     ) -> Self {
         let (mailboxes, registered, abandoned, has_warned) = Default::default();
-        Self { health, switchboard, adapters, cards, timeout, mailboxes, registered, abandoned, has_warned }
+        Self { health, switchboard, adapters, cards, tolerance, mailboxes, registered, abandoned, has_warned }
     }
 
     /// Takes the steps that can be taken now.
@@ -198,7 +203,7 @@ impl Fitter {
         match (end.stage, end.probed_at) {
             (Stage::Offered, _) if end.connecting.is_none() => {
                 wire.accept(&offer);
-                let (pair, timeout) = (Arc::clone(wire.pair()), self.timeout);
+                let (pair, timeout) = (Arc::clone(wire.pair()), self.tolerance.exponent);
                 let thread = thread::Builder::new().name("oxccl-rdma".into());
                 let thread = thread.spawn(move || pair.connect(&offer.endpoint, timeout));
                 end.connecting =

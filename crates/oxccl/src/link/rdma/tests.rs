@@ -1,9 +1,13 @@
 //! What the conformance suite does not ask of other links. These need an RDMA device: `tests/system/rdma` runs them.
 
+use std::time::Duration;
+
 use oxccl_plan::{MAX_STRIPES, NETWORK_MESSAGE_BYTES};
 
 use super::ring::{COMPACT_BYTES, HEADER_BYTES};
 use super::*;
+use crate::Error;
+use crate::health::Departure;
 use crate::link::Traffic::{Collective, PointToPoint};
 use crate::link::conformance::on_the_network;
 use crate::link::conformance::side::{From, Message, Side, until};
@@ -100,17 +104,72 @@ fn an_end_without_memory_keeps_both_on_tcp_and_frees_the_other() {
     assert!(!ends(&mut b).sends);
 }
 
+/// Two ranks, the first of which has found its connection for collectives broken.
+fn severed() -> [Side; 2] {
+    let [mut a, mut b] = fresh();
+    establish([&mut a, &mut b], Collective, 0);
+    ends(&mut a).set_up.proved().unwrap().pair().sever().unwrap();
+    until([&mut a], |[a]| {
+        a.link.peek(a.port(Collective, 0)).is_none() && ends(a).set_up.proved().unwrap().fault.is_some()
+    });
+    [a, b]
+}
+
+#[track_caller]
+fn assert_names_the_peer(side: &Side) {
+    match side.health.check() {
+        Err(Error::Unreachable { rank, reason, .. }) if rank != side.health.rank && reason.contains("RDMA") => {}
+        other => panic!("{other:?}"),
+    }
+}
+
 #[test]
 #[ignore = "needs an RDMA device"]
-fn a_failed_queue_pair_makes_its_peer_count_as_lost_and_its_message_never_settles() {
+fn a_failed_queue_pair_fails_nobody_until_a_message_needs_it_and_then_names_the_peer() {
+    let [mut a, mut b] = severed();
+    let (port, message) = (a.port(Collective, 0), Message::new(0, 8));
+    a.post(a.port(PointToPoint, 0), &message, From::Slot);
+    b.receive(&mut a, b.port(PointToPoint, 0), &message, false);
+    assert!(ends(&mut a).missed_since.is_none());
+    a.post(port, &message, From::Slot);
+    until([&mut a], |[a]| a.health.has_failed());
+    assert_names_the_peer(&a);
+    assert_eq!((a.link.unsettled(Collective, None), a.health.is_gone(port.peer)), (Some(port.peer), false));
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_failed_queue_pair_is_not_held_against_a_peer_that_has_left() {
+    let [mut a, b] = severed();
+    let (port, awaited) = (a.port(Collective, 0), Message::new(0, 8).awaited(&mut []));
+    b.health.leave(Departure::Closed);
+    until([&mut a], |[a]| a.health.is_gone(port.peer) && a.link.is_drained(port));
+    ends(&mut a).missed_since = Some(Instant::now() - Duration::from_secs(2));
+    assert!(!a.has(port, &awaited));
+    assert_eq!((a.health.check(), a.health.departure(port.peer)), (Ok(()), Some(Departure::Closed)));
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_rank_that_only_receives_finds_a_dead_wire_by_its_pulse_and_a_live_one_shows_no_progress() {
     let [mut a, mut b] = fresh();
     establish([&mut a, &mut b], Collective, 0);
     let (port, awaited) = (a.port(Collective, 0), Message::new(0, 8).awaited(&mut []));
-    ends(&mut a).set_up.proved().unwrap().pair().sever().unwrap();
-    a.post(port, &Message::new(0, 8), From::Slot);
-    until([&mut a], |[a]| !a.has(port, &awaited) && a.health.is_gone(port.peer));
-    a.link.progress();
-    assert_eq!(a.link.unsettled(Collective, None), Some(port.peer));
-    // Its peer is alive and has its sockets open, so this must not wait for their end.
-    assert!(a.link.is_drained(port));
+    rdma(&mut a).fitter.tolerance.longest = Duration::from_secs(2);
+    let wait = |a: &mut Side| {
+        assert!(!a.has(port, &awaited));
+        a.link.watch();
+        a.link.progress()
+    };
+    until([&mut a], |[a]| !wait(a));
+    // Longer than a write may take, while the peer does nothing.
+    let start = Instant::now();
+    until([&mut a], |[a]| {
+        assert!(!wait(a));
+        start.elapsed() > Duration::from_millis(3500)
+    });
+    assert!(ends(&mut a).set_up.proved().unwrap().fault.is_none());
+    ends(&mut b).set_up.proved().unwrap().pair().sever().unwrap();
+    until([&mut a], |[a]| !wait(a) && a.health.has_failed());
+    assert_names_the_peer(&a);
 }

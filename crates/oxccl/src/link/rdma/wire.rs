@@ -4,6 +4,7 @@
 
 use std::slice;
 use std::sync::Arc;
+use std::time::Instant;
 
 use oxccl_verbs::{
     Access, Address, Channel, Completion, Depths, Endpoint, Error, Memory, Payload, QueuePair, Registration, Remote,
@@ -11,6 +12,7 @@ use oxccl_verbs::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::pulse::{Pulse, Tolerance, Verdict};
 use super::ring::{FRAMES, Frame, HEADER_BYTES, Ring};
 use crate::call::Signature;
 
@@ -40,6 +42,28 @@ pub(super) struct Header {
     pub earlier: u64,
 }
 
+/// The frames that have come, which is all that reading messages needs of a wire.
+pub(super) trait Inlet {
+    /// The oldest: its header, and its data and their length.
+    fn oldest(&self) -> Option<(Header, *const u8, usize)>;
+
+    /// Gives the oldest back to the peer.
+    fn free_oldest(&mut self);
+}
+
+/// What [`Inlet::oldest`] says of `frame`.
+///
+/// # Safety
+///
+/// The frame lies in a ring that starts at `ring`, which is aligned to 8 bytes.
+pub(super) unsafe fn read_frame(ring: *const u8, frame: Frame) -> (Header, *const u8, usize) {
+    let start = ring.wrapping_add(frame.offset);
+    // SAFETY: the caller's promise, and any bits make words.
+    let [number, count, terms, bytes, earlier] = unsafe { start.cast::<[u64; 5]>().read_volatile() }.map(u64::from_le);
+    let header = Header { signature: Signature { number, count, terms }, bytes, earlier };
+    (header, start.wrapping_add(HEADER_BYTES), frame.data_bytes)
+}
+
 pub(super) struct Wire {
     /// First, so that it is gone before its memory is, and a peer's last credit meets silence instead of a refusal.
     pair: Arc<QueuePair>,
@@ -48,11 +72,14 @@ pub(super) struct Wire {
     remote: Remote,
     outgoing: Ring,
     incoming: Ring,
-    /// Counts of writes: posted, completed, and up to the last that was no credit.
+    /// Counts of writes: posted, completed, and up to the last frame or probe.
     posted: u64,
     completed: u64,
     needed: u64,
     credits_owed: usize,
+    pulse: Pulse,
+    /// The last write that was made only to take the pulse.
+    beat: u64,
     /// Why it is of no more use. Frames that came before stay readable.
     pub fault: Option<Error>,
 }
@@ -64,8 +91,22 @@ impl Wire {
         let pair = Arc::new(QueuePair::new(channel, address, DEPTHS)?);
         (0..DEPTHS.notices).try_for_each(|_| pair.expect_notice())?;
         let (outgoing, incoming) = (Ring::new(ring_bytes), Ring::new(ring_bytes));
-        let (remote, posted, completed, needed, credits_owed, fault) = Default::default();
-        Ok(Self { pair, source, target, remote, outgoing, incoming, posted, completed, needed, credits_owed, fault })
+        let (remote, posted, completed, needed, credits_owed, pulse, beat, fault) = Default::default();
+        Ok(Self {
+            pair,
+            source,
+            target,
+            remote,
+            outgoing,
+            incoming,
+            posted,
+            completed,
+            needed,
+            credits_owed,
+            pulse,
+            beat,
+            fault,
+        })
     }
 
     pub(super) fn ring_bytes(&self) -> usize {
@@ -88,10 +129,10 @@ impl Wire {
 
     /// Starts a write that proves the path when it is [delivered](Self::is_delivered).
     pub(super) fn probe(&mut self) {
-        self.write(0, PROBE_BYTES, PROBE);
+        self.write(0, PROBE_BYTES, Some(PROBE));
     }
 
-    /// Whether all but credits are in the peer's memory.
+    /// Whether all frames and probes are in the peer's memory.
     pub(super) fn is_delivered(&self) -> bool {
         self.completed >= self.needed
     }
@@ -104,27 +145,32 @@ impl Wire {
         self.fault.is_none() && self.posted - self.completed < DEPTHS.writes.into()
     }
 
-    fn write(&mut self, offset: usize, bytes: usize, notice: u32) {
+    fn write(&mut self, offset: usize, bytes: usize, notice: Option<u32>) {
         let payload = match bytes <= self.pair.inline_bytes() {
             // SAFETY: the range is in the ring, which only this process writes, and not during this call.
             true => Payload::Inline(unsafe { slice::from_raw_parts(self.source.memory().start().add(offset), bytes) }),
             false => Payload::Registered(&self.source, offset..offset + bytes),
         };
         self.posted += 1;
-        if notice != CREDIT {
+        if notice.is_some_and(|notice| notice != CREDIT) {
             self.needed = self.posted;
         }
-        let write = Write { payload, to: self.remote.advanced(offset), notice: Some(notice), id: self.posted };
+        let write = Write { payload, to: self.remote.advanced(offset), notice, id: self.posted };
         self.fault = self.pair.write(write).err().or(self.fault.take());
     }
 
-    /// Takes the completions, and says whether there were any.
+    /// Takes the completions, and says whether there were any. Those of the pulse are no progress, and do not count.
     pub(super) fn poll(&mut self) -> bool {
         let mut moved = false;
         while self.fault.is_none() {
             match self.pair.completions().poll() {
                 Ok(None) => break,
-                Ok(Some(Completion::Written(id))) => self.completed = id,
+                Ok(Some(Completion::Written(id))) => {
+                    self.completed = id;
+                    if id == self.beat {
+                        continue;
+                    }
+                }
                 Ok(Some(Completion::Notice(notice))) => self.fault = self.hear(notice).err(),
                 Err(error) => self.fault = Some(error),
             }
@@ -146,7 +192,7 @@ impl Wire {
     fn pay_credits(&mut self) {
         while self.credits_owed > 0 && self.can_write() {
             self.credits_owed -= 1;
-            self.write(0, 0, CREDIT);
+            self.write(0, 0, Some(CREDIT));
         }
     }
 
@@ -154,6 +200,24 @@ impl Wire {
     pub(super) fn arm(&mut self) {
         if self.fault.is_none() {
             self.fault = self.pair.completions().arm().err();
+        }
+    }
+
+    /// For a wire that a call waits on, and that was polled after `now`.
+    pub(super) fn take_pulse(&mut self, now: Instant, tolerance: Tolerance) {
+        match self.pulse.take(self.posted, self.completed, now, tolerance) {
+            _ if self.fault.is_some() => {}
+            Verdict::Wait => {}
+            // Without a notice, it needs nothing of the peer's process.
+            Verdict::Write => {
+                self.write(0, 0, None);
+                self.beat = self.posted;
+            }
+            Verdict::Dead => {
+                // So that the peer's writes fail too. If the device refuses even this, it takes none.
+                let _ = self.pair.sever();
+                self.fault = Some(Error::Invalid("a write had no answer within OXCCL_PEER_TIMEOUT"));
+            }
         }
     }
 
@@ -186,22 +250,18 @@ impl Wire {
             let words = [number, count, terms, header.bytes, header.earlier].map(u64::to_le);
             place.sub(HEADER_BYTES).cast::<[u64; 5]>().write(words);
         }
-        self.write(frame.offset, HEADER_BYTES + bytes, bytes as u32);
+        self.write(frame.offset, HEADER_BYTES + bytes, Some(bytes as u32));
         true
     }
+}
 
-    /// The oldest frame that has come: its header, and its data and their length.
-    pub(super) fn oldest(&self) -> Option<(Header, *const u8, usize)> {
-        let frame = self.incoming.oldest()?;
-        let data = Self::data(&self.target, frame);
-        // SAFETY: the frame is in the ring and aligned, and any bits make words.
-        let words = unsafe { data.sub(HEADER_BYTES).cast::<[u64; 5]>().read_volatile() };
-        let [number, count, terms, bytes, earlier] = words.map(u64::from_le);
-        Some((Header { signature: Signature { number, count, terms }, bytes, earlier }, data, frame.data_bytes))
+impl Inlet for Wire {
+    fn oldest(&self) -> Option<(Header, *const u8, usize)> {
+        // SAFETY: the ring is no longer than its memory, which starts at a page.
+        self.incoming.oldest().map(|frame| unsafe { read_frame(self.target.memory().start(), frame) })
     }
 
-    /// Gives the oldest frame back to the peer.
-    pub(super) fn free_oldest(&mut self) {
+    fn free_oldest(&mut self) {
         self.credits_owed += usize::from(self.incoming.pop().is_some());
         self.pay_credits();
     }

@@ -2,6 +2,8 @@
 //! of the sender's or, *lent*, in the sender's own buffer.
 
 mod file;
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzz;
 mod place;
 
 use std::os::fd::{BorrowedFd, OwnedFd};

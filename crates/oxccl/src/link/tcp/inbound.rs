@@ -50,9 +50,11 @@ impl Inbound {
         if is_direct && self.peek(socket).is_none() || self.has(awaited) || self.ended {
             return self.done != before;
         }
-        if self.data.is_null() {
-            self.data =
-                if is_direct { awaited.destination } else { self.buffer.insert(pool.take(awaited.bytes)).as_ptr() };
+        if self.data.is_null() && is_direct {
+            self.data = awaited.destination;
+        } else if self.data.is_null() {
+            let Some(buffer) = pool.take(awaited.bytes) else { return false };
+            self.data = self.buffer.insert(buffer).as_ptr();
         }
         // SAFETY: the buffer is that long, and the caller vouches for a destination.
         unsafe { self.pull(socket, awaited.bytes) };

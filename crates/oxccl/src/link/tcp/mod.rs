@@ -4,9 +4,13 @@
 //! goes to the kernel from the caller's buffer, and long copies come from it straight into the caller's buffer.
 
 mod frame;
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzz;
 mod inbound;
 mod outbound;
 mod pool;
+#[cfg(test)]
+mod tests;
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -21,6 +25,7 @@ use self::outbound::Outbound;
 pub(super) use self::pool::{Buffer, Pool};
 use super::{Awaited, Incoming, Link, Outgoing, Port, Traffic};
 use crate::call::{EAGER_BYTES, Signature};
+use crate::health::Health;
 use crate::net::{Socket, Switchboard};
 
 /// What this rank knows of one socket.
@@ -38,6 +43,7 @@ struct Ends {
 
 pub(crate) struct Tcp {
     switchboard: Arc<Switchboard>,
+    health: Arc<Health>,
     ends: Vec<Option<Box<Ends>>>,
     /// How many of them there are.
     in_use: usize,
@@ -81,10 +87,10 @@ fn tune(socket: &Socket, port: Port) {
 }
 
 impl Tcp {
-    pub(crate) fn new(switchboard: Arc<Switchboard>, ranks: usize) -> Self {
-        let ends = std::iter::repeat_with(|| None).take(ranks * Port::CHANNELS).collect();
+    pub(crate) fn new(switchboard: Arc<Switchboard>, health: &Arc<Health>) -> Self {
+        let ends = std::iter::repeat_with(|| None).take(health.ranks * Port::CHANNELS).collect();
         let (pool, awaited, sending) = Default::default();
-        Self { switchboard, ends, in_use: 0, pool, awaited, sending, moved: false }
+        Self { switchboard, health: Arc::clone(health), ends, in_use: 0, pool, awaited, sending, moved: false }
     }
 
     /// Shared with the RDMA link, so that a port which moves there takes no second set of buffers.
@@ -210,6 +216,7 @@ impl Link for Tcp {
             ends.is_sending = ends.outbound.queued() > 0;
             ends.is_sending
         });
+        self.pool.report(&self.health);
         std::mem::take(&mut self.moved)
     }
 

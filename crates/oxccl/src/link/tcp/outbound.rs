@@ -53,8 +53,7 @@ impl Outbound {
     }
 
     pub(super) fn slot(&mut self, bytes: usize, pool: &mut Pool) -> *mut u8 {
-        pool.give(self.slot.take());
-        self.slot.insert(pool.take(bytes)).as_ptr()
+        pool.take_slot(bytes, &mut self.slot)
     }
 
     /// Writes what the socket takes at once, and queues the rest.
@@ -72,9 +71,10 @@ impl Outbound {
         if let Some(Ok(true)) = written {
             return pool.give(parcel.buffer);
         }
-        if let (Tenure::Passing, None) = (tenure, &parcel.buffer) {
-            let (copy, done) =
-                (parcel.buffer.insert(pool.take(bytes)).as_ptr(), parcel.done.saturating_sub(HEADER_BYTES));
+        if let (Tenure::Passing, None) = (tenure, &parcel.buffer)
+            && let Some(buffer) = pool.take(bytes)
+        {
+            let (copy, done) = (parcel.buffer.insert(buffer).as_ptr(), parcel.done.saturating_sub(HEADER_BYTES));
             // SAFETY: both are `bytes` long, and the buffer was free.
             unsafe { copy.add(done).copy_from_nonoverlapping(data.add(done), bytes - done) };
             parcel.data = copy;
@@ -85,7 +85,7 @@ impl Outbound {
     /// Writes what the socket takes, and says whether that was anything.
     pub(super) fn flush(&mut self, socket: &Socket, pool: &mut Pool) -> bool {
         let mut moved = false;
-        while let Some(parcel) = self.queue.front_mut().filter(|_| !self.broken) {
+        while let Some(parcel) = self.queue.front_mut().filter(|_| !self.broken && !pool.is_exhausted()) {
             let before = parcel.done;
             // SAFETY: the data is in the parcel's buffer, or is lent until the queue is empty or dropped.
             let written = unsafe { parcel.write(socket) };

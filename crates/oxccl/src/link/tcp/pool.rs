@@ -1,10 +1,12 @@
 //! The buffers in which messages wait on their way into and out of the network.
 
-use std::alloc::{Layout, handle_alloc_error};
 use std::ptr;
 
 use oxccl_plan::{NETWORK_MESSAGE_BYTES, SHORT_MESSAGE_BYTES};
+use rustix::io::Errno;
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+
+use crate::health::{Cause, Health};
 
 /// A mapping of its own, which unlike the allocator's memory is committed only where it is used, and is surely
 /// given back.
@@ -17,12 +19,11 @@ pub(crate) struct Buffer {
 unsafe impl Send for Buffer {}
 
 impl Buffer {
-    fn new(len: usize) -> Self {
+    fn new(len: usize) -> Result<Self, Errno> {
         // SAFETY: the kernel picks the address, so nothing is replaced.
         let start =
             unsafe { mmap_anonymous(ptr::null_mut(), len, ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE) };
-        let start = start.unwrap_or_else(|_| handle_alloc_error(Layout::new::<[u8; NETWORK_MESSAGE_BYTES]>()));
-        Self { start: start.cast(), len }
+        Ok(Self { start: start?.cast(), len })
     }
 
     pub(crate) fn as_ptr(&mut self) -> *mut u8 {
@@ -39,26 +40,61 @@ impl Drop for Buffer {
 
 /// Free buffers in two sizes, since a call with many peers has many messages but only short ones. The one that was
 /// freed last is used next, while it is still in a cache.
-#[derive(Default)]
-pub(crate) struct Pool([Vec<Buffer>; 2]);
+///
+/// If the kernel refuses a buffer, the message that needed it never moves, and the link [reports](Self::report) that.
+pub(crate) struct Pool {
+    free: [Vec<Buffer>; 2],
+    /// Stands in for a slot that was refused, since a step that has begun cannot wait. Otherwise it is never touched.
+    spare: Vec<u64>,
+    refusal: Option<Errno>,
+}
+
+impl Default for Pool {
+    fn default() -> Self {
+        Self { free: Default::default(), spare: Vec::with_capacity(NETWORK_MESSAGE_BYTES / 8), refusal: None }
+    }
+}
 
 impl Pool {
     const SIZES: [usize; 2] = [SHORT_MESSAGE_BYTES, NETWORK_MESSAGE_BYTES];
 
     /// Makes room for so many buffers in all, so that giving them back allocates nothing.
     pub(super) fn expect(&mut self, buffers: usize) {
-        self.0.iter_mut().for_each(|free| free.reserve(buffers.saturating_sub(free.len())));
+        self.free.iter_mut().for_each(|free| free.reserve(buffers.saturating_sub(free.len())));
     }
 
-    pub(crate) fn take(&mut self, bytes: usize) -> Buffer {
+    pub(crate) fn take(&mut self, bytes: usize) -> Option<Buffer> {
         let size = usize::from(bytes > SHORT_MESSAGE_BYTES);
         assert!(bytes <= Self::SIZES[size]);
-        self.0[size].pop().unwrap_or_else(|| Buffer::new(Self::SIZES[size]))
+        let map = || Buffer::new(Self::SIZES[size]).inspect_err(|&errno| self.refusal = Some(errno)).ok();
+        self.free[size].pop().or_else(map)
+    }
+
+    /// Where to build a message, with its buffer left in `holder`.
+    pub(crate) fn take_slot(&mut self, bytes: usize, holder: &mut Option<Buffer>) -> *mut u8 {
+        self.give(holder.take());
+        *holder = self.take(bytes);
+        holder.as_mut().map_or(self.spare.as_mut_ptr().cast(), Buffer::as_ptr)
+    }
+
+    /// Whether a buffer was refused. A queued message may then point to data that is gone, so none must be sent.
+    pub(crate) fn is_exhausted(&self) -> bool {
+        self.refusal.is_some()
+    }
+
+    /// Fails the communicator if a buffer was refused.
+    #[inline]
+    pub(super) fn report(&self, health: &Health) {
+        if let Some(cause) = self.refusal.map(std::io::Error::from) {
+            let reason =
+                format!("it has no memory for the network's buffers: {cause}; check `ulimit -v` and vm.max_map_count");
+            health.fail(Cause::Unreachable { peer: health.rank, reason });
+        }
     }
 
     pub(crate) fn give(&mut self, buffer: Option<Buffer>) {
         if let Some(buffer) = buffer {
-            self.0[usize::from(buffer.len > SHORT_MESSAGE_BYTES)].push(buffer);
+            self.free[usize::from(buffer.len > SHORT_MESSAGE_BYTES)].push(buffer);
         }
     }
 }

@@ -155,7 +155,7 @@ impl Shared {
 
     fn dial(&self, peer: usize, channel: usize) -> Dial {
         let claim = Claim::new(self.health.rank, self.health.ranks, channel as u64);
-        Dial::new(&self.endpoints()[peer], self.key, claim, peer)
+        Dial::new(&self.endpoints()[peer], self.key, claim, peer).heeding_refusals()
     }
 
     fn buzz(&self) {
