@@ -2,10 +2,14 @@
 
 mod assembly;
 mod group;
+mod grow;
 mod introductions;
+mod lineage;
 mod planner;
 mod registration;
 mod scope;
+mod shrink;
+mod split;
 mod start;
 mod stream;
 mod survey;
@@ -13,7 +17,6 @@ mod survey;
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
 pub use group::{Group, InGroup};
 use oxccl_plan::{Algorithm, Kind, Medium};
@@ -47,10 +50,10 @@ struct Parts {
     host: Arc<host::Executor>,
     gpu: Option<cuda::Executor>,
     monitor: Monitor,
-    /// What a split starts from.
+    /// What a split, a shrink or a grow starts from.
     id: UniqueId,
     config: Config,
-    splits: AtomicU64,
+    lineage: lineage::Lineage,
 }
 
 impl Communicator {
@@ -102,6 +105,7 @@ impl Communicator {
     /// [`Error::Aborted`], its streams go on, and peers that come to wait for it get [`Error::Gone`].
     pub fn abort(&self) {
         if !self.fork.forked() {
+            self.parts.lineage.note_abort();
             self.parts.health.leave(Departure::Aborted);
         }
     }
