@@ -73,6 +73,9 @@ pub struct Config {
     /// For tests: how long a call goes without progress before that is logged.
     #[doc(hidden)]
     pub warn_after: Duration,
+    /// For tests: how long the other ranks get to reach a call that two have made differently.
+    #[doc(hidden)]
+    pub mismatch_poll: Duration,
     /// For tests: the number of the first collective.
     #[doc(hidden)]
     pub first_call: u64,
@@ -168,6 +171,7 @@ impl Default for Config {
             network: None,
             schedule: None,
             warn_after: Duration::from_secs(30),
+            mismatch_poll: Duration::from_millis(300),
             first_call: 1,
             ignored: Vec::new(),
             meeting_port: None,

@@ -3,6 +3,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -11,8 +12,6 @@ use super::record::disagreement;
 use super::verdict::MOST_LISTED;
 use super::{Cause, Departure, Health, Record, Verdict};
 
-/// How long the other ranks get to reach a call that two have made differently.
-const POLL: Duration = Duration::from_millis(300);
 const NAP: Duration = Duration::from_millis(2);
 /// So many ranks on either side of this one are asked, wherever they are.
 const POLL_REACH: usize = 8;
@@ -60,7 +59,7 @@ impl Health {
         }
         let nearby = self.rank.saturating_sub(POLL_REACH)..self.ranks.min(self.rank + POLL_REACH + 1);
         let polled: BTreeSet<_> = nearby.chain(self.neighbours().iter().copied()).chain([peer]).collect();
-        let deadline = Instant::now() + POLL;
+        let deadline = Instant::now() + self.limits.mismatch_poll;
         let views = loop {
             let (own, views) = (self.own_records(), Vec::from_iter(polled.iter().map(|&r| (r, self.records_of(r)))));
             let differences = views.iter().filter_map(|(_, records)| disagreement(&own, records));
@@ -73,6 +72,8 @@ impl Health {
             {
                 break views;
             }
+            // This may be the monitor's thread.
+            self.own_board().beats.fetch_add(1, Relaxed);
             thread::sleep(NAP);
         };
         // Records do not hold the shares of an uneven call, nor all calls that a GPU has replayed.

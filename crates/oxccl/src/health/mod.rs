@@ -79,6 +79,7 @@ pub(crate) struct Limits {
     pub timeout: Option<Duration>,
     pub peer_timeout: Duration,
     pub warn_after: Duration,
+    pub mismatch_poll: Duration,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -100,6 +101,7 @@ impl Health {
                 timeout: config.timeout,
                 peer_timeout: config.peer_timeout,
                 warn_after: config.warn_after,
+                mismatch_poll: config.mismatch_poll,
             },
             tally: Tally::default(),
             calls: AtomicU64::new(numbers_skipped),

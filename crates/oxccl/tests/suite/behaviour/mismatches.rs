@@ -47,8 +47,10 @@ fn assert_named(rank: &Rank, algorithm: Option<Algorithm>, [usual, odd]: [Case; 
     let error = rank.hear_of_failure(&comm).expect_err("every rank learns of the mismatch");
     let Error::Mismatch { call, field: found, ranks, values: both, .. } = &error else { panic!("{error:?}") };
     assert_eq!((*call, *found, &**both), (number, field, &values.map(String::from)), "{error}");
-    assert!(matches!(ranks[0][..], [0 | 1]) && ranks[1] == [2], "{error}");
-    for words in [&format!("rank {}", ranks[0][0]), "rank 2", values[0], values[1]] {
+    // A rank that is slow to reach the call is not listed, and records do not hold the shares of an uneven call.
+    assert!(matches!(ranks[0][..], [0 | 1] | [0, 1]) && ranks[1] == [2], "{error}");
+    let usual_ranks = if ranks[0].len() == 2 { "ranks 0-1".into() } else { format!("rank {}", ranks[0][0]) };
+    for words in [&usual_ranks, "rank 2", values[0], values[1]] {
         assert!(error.to_string().contains(words), "`{error}` lacks `{words}`");
     }
     assert_eq!(format!("{error:?}"), error.to_string());

@@ -3,6 +3,7 @@
 mod bounds;
 mod choices;
 mod cold_starts;
+mod cycles;
 mod departures;
 mod exits;
 mod graphs;
@@ -13,6 +14,7 @@ mod mismatches;
 mod order;
 mod pauses;
 mod pipelines;
+mod records;
 mod refusals;
 mod scopes;
 mod sends;
@@ -90,6 +92,8 @@ pub fn tests(memory: Memory) -> Vec<Test> {
     departures::add_to(&mut list);
     exits::add_to(&mut list);
     stalls::add_to(&mut list);
+    records::add_to(&mut list);
+    cycles::add_to(&mut list);
     pauses::add_to(&mut list);
     sends::add_to(&mut list);
     groups::add_to(&mut list);

@@ -124,7 +124,10 @@ fn a_refused_collective_takes_its_number(rank: &Rank) {
     }
     let result = staged.run(&comm);
     let Err(Error::Mismatch { call, field, ranks, values, .. }) = result else { panic!("{result:?}") };
-    assert_eq!((call, field, ranks, *values), (Some(1), "call number", [vec![0], vec![1]], ["2".into(), "1".into()]));
+    assert_eq!(
+        (call, field, ranks, *values),
+        (Some(1), "call", [vec![0], vec![1]], ["refused", "all_reduce"].map(String::from))
+    );
     rank.meet();
 }
 
