@@ -193,25 +193,79 @@ killed_peer() {
   wait
   lines -ge 1 'rank 0: warning: .*rank 2'
   lines -ge 1 'rank 1: warning: .*rank 2'
+  lines = 2 '^oxccl: .*rank 2 exited'
+}
+
+# Starts a job that prints a line for each size that it has checked, and waits until both ends are on RDMA.
+start_endless() {
+  job "$1" --sizes "$(seq -s , 4 4 8000)" -w 100 -n 1 --json >/tmp/log 2>&1 &
+  await 'channel 0 .* is up$' 2
+}
+
+assert_it_goes_on() {
+  await '^{' $(($(grep -c '^{' /tmp/log) + 3))
+  lines = 0 warning
+}
+
+# The sleeps in these two are the outages themselves.
+stopped_peer() {
+  export OXCCL_PEER_TIMEOUT=8 NCCL_IB_TIMEOUT=14
+  start_endless 'a b'
+  kill -STOP "$(cat /tmp/last-rank)"
+  sleep 3
+  kill -CONT "$(cat /tmp/last-rank)"
+  assert_it_goes_on
+  kill -STOP "$(cat /tmp/last-rank)"
+  await '^oxccl: .*rank 1'
+  kill -9 "$(cat /tmp/last-rank)"
+  wait
+  lines = 0 'RDMA connection broke'
+  grep '^oxccl: ' /tmp/log
+}
+
+# Has cable$1 send to the hardware address that ends in $2. TCP is on loopback, and notices nothing.
+aim() { /bin/ip neighbour replace "198.51.100.$((2 - $1))" lladdr "02:00:00:00:00:0$2" dev "cable$1"; }
+
+dropped_packets() {
+  /bin/ip link add cable0 address 02:00:00:00:00:02 type veth peer name cable1 address 02:00:00:00:00:04
+  for end in 0 1; do
+    echo 1 >/proc/sys/net/ipv4/conf/cable$end/accept_local
+    ip address add 198.51.100.$((end + 1))/24 dev cable$end
+    ip link set cable$end up
+    rdma link add wired$end type rxe netdev cable$end
+  done
+  aim 0 4 && aim 1 2
+  export NCCL_IB_HCA==wired0 OXCCL_PEER_TIMEOUT=8 NCCL_IB_TIMEOUT=14
+  second=NCCL_IB_HCA==wired1
+  start_endless 'a b'
+  assert_it_goes_on
+  aim 0 8 && aim 1 8
+  sleep 3
+  aim 0 4 && aim 1 2
+  assert_it_goes_on
+  [ "$(cat /sys/class/infiniband/wired?/ports/1/hw_counters/completer_retry_err | sort -n | tail -n 1)" -gt 0 ]
+  aim 1 8
+  await '^oxccl: .*rank . cannot be reached from rank .: their RDMA connection broke' 2
+  wait
+  grep '^oxccl: ' /tmp/log
 }
 
 # TCP still works, so only the queue pairs can tell. This is last, because it takes a device away.
 broken_path() {
-  export NCCL_IB_HCA==rxe1 NCCL_IB_TIMEOUT=14
+  export NCCL_IB_HCA==rxe1 NCCL_IB_TIMEOUT=14 OXCCL_PEER_TIMEOUT=8
   job 'a b' --sizes 64K -w 100000000 >/tmp/log 2>&1 &
   await 'is up$' 2
   ip address flush dev dummy1
   ip link set dummy1 down
-  await 'warning: the RDMA connection to rank . broke'
-  await '^oxccl: ' 2
+  await '^oxccl: .*their RDMA connection broke' 2
   wait
-  grep -v 'is up$' /tmp/log | tail -n 5
+  grep '^oxccl: ' /tmp/log
 }
 
 steps=$(cat /steps)
 passed=0 failed=0
 for step in ${steps:-bindings conformance layouts every_call properties behaviours two_devices unreachable \
-  second_pair one_without disabled missing_gid low_memlock killed_peer broken_path}; do
+  second_pair one_without disabled missing_gid low_memlock killed_peer stopped_peer dropped_packets broken_path}; do
   echo "== $step (at $(cut -d. -f1 /proc/uptime) s)"
   : >/tmp/log
   # Not in a condition, where the shell would ignore -e.
