@@ -196,6 +196,11 @@ killed_peer() {
   lines = 2 '^oxccl: .*rank 2 exited'
 }
 
+shrink() {
+  sample survivors_shrink_and_go_on_when_rank_0_is_killed_mid_call::hosts_a_b_c
+  [ $((rxe0 + rxe1)) -gt 100 ]
+}
+
 # Starts a job that prints a line for each size that it has checked, and waits until both ends are on RDMA.
 start_endless() {
   job "$1" --sizes "$(seq -s , 4 4 8000)" -w 100 -n 1 --json >/tmp/log 2>&1 &
@@ -265,7 +270,7 @@ broken_path() {
 steps=$(cat /steps)
 passed=0 failed=0
 for step in ${steps:-bindings conformance layouts every_call properties behaviours two_devices unreachable \
-  second_pair one_without disabled missing_gid low_memlock killed_peer stopped_peer dropped_packets broken_path}; do
+  second_pair one_without disabled missing_gid low_memlock killed_peer shrink stopped_peer dropped_packets broken_path}; do
   echo "== $step (at $(cut -d. -f1 /proc/uptime) s)"
   : >/tmp/log
   # Not in a condition, where the shell would ignore -e.

@@ -9,7 +9,7 @@ use rustix::net::{Shutdown, shutdown};
 use serde::Serialize;
 
 use crate::net::{Connection, Socket};
-use crate::{bootstrap, health, launcher, link, net};
+use crate::{bootstrap, communicator, health, launcher, link, net};
 
 /// A target's body.
 pub type Target = fn(Input) -> bool;
@@ -29,6 +29,7 @@ pub const TARGETS: &[(&str, Target)] = &[
     ("trunk", net::fuzz::trunk),
     ("bulletins", health::fuzz::bulletins),
     ("roster", health::fuzz::roster),
+    ("shrink_notices", communicator::fuzz_notices),
     ("pmi", launcher::fuzz::pmi),
     ("torch_store", launcher::fuzz::torch_store),
 ];

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::id::UniqueId;
 use super::message::Contact;
 use crate::net::{Claim, Connection, Dial, Endpoint, Interests, Key, Listener, Lobby, Vantage, Wire};
-use crate::{Error, Result};
+use crate::{Error, Result, background};
 
 /// What the signpost gives as its rank.
 const SIGNPOST: usize = u32::MAX as usize;
@@ -53,8 +53,7 @@ pub(super) fn dial(id: &UniqueId, endpoint: &Endpoint, errand: Errand) -> Dial {
 pub(super) fn start(id: &UniqueId, listener: Listener, timeout: Duration) -> Result<()> {
     let lobby = Lobby::new(listener, key(id), Claim::new(SIGNPOST, 0, 0)).for_any_claim();
     let signpost = Signpost { lobby, root: None, contact: None };
-    let thread = thread::Builder::new().name("oxccl-signpost".into());
-    thread.spawn(move || signpost.run(timeout)).map_err(Error::system("start a thread"))?;
+    background::spawn("oxccl-signpost", move || signpost.run(timeout)).map_err(Error::system("start a thread"))?;
     Ok(())
 }
 

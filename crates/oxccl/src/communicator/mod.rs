@@ -23,6 +23,8 @@ use oxccl_plan::{Algorithm, Kind, Medium};
 use planner::Planner;
 pub use registration::Registration;
 pub use scope::{InScope, Request, Scope, scope};
+#[cfg(any(test, fuzzing))]
+pub(crate) use shrink::fuzz::notices as fuzz_notices;
 pub use stream::OnStream;
 
 use crate::call::{Call, Issue, Issuer};

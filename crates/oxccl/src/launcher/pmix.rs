@@ -4,12 +4,12 @@
 
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::sync::{Mutex, OnceLock, PoisonError, mpsc};
-use std::{mem, ptr, thread};
+use std::{mem, ptr};
 
 use libloading::os::unix::{Library, RTLD_NOW};
 
 use super::{Deadline, exit, failed};
-use crate::{Error, Result};
+use crate::{Error, Result, background};
 
 const LIBRARY: &str = "libpmix.so.2";
 const TYPE_BOOL: u16 = 1;
@@ -92,8 +92,8 @@ fn within<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let (done, outcome) = mpsc::channel();
-    let thread = thread::Builder::new().name("oxccl-pmix".into());
-    let thread = thread.spawn(move || drop(done.send(work()))).map_err(Error::system("start a thread for PMIx"))?;
+    let thread = background::spawn("oxccl-pmix", move || drop(done.send(work())));
+    let thread = thread.map_err(Error::system("start a thread for PMIx"))?;
     let outcome = outcome.recv_timeout(deadline.left()).map_err(|_| deadline.missed(what))?;
     let _ = thread.join();
     outcome

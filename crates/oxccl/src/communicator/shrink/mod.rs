@@ -1,6 +1,8 @@
 //! Shrinking: the survivors [muster](muster) through the monitor, which needs no working communicator, and then start
 //! up as a split does.
 
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzz;
 mod muster;
 #[cfg(test)]
 mod tests;

@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use oxccl_verbs::Result;
@@ -16,6 +16,7 @@ use super::mailbox::{Letter, Mailbox, Stage};
 use super::pulse::Tolerance;
 use super::ring::{COMPACT_BYTES, EAGER_RING_BYTES, ROOMY_BYTES};
 use super::wire::{Inlet, Wire};
+use crate::background;
 use crate::health::Health;
 use crate::link::{Port, Traffic};
 use crate::net::Switchboard;
@@ -204,8 +205,7 @@ impl Fitter {
             (Stage::Offered, _) if end.connecting.is_none() => {
                 wire.accept(&offer);
                 let (pair, timeout) = (Arc::clone(wire.pair()), self.tolerance.exponent);
-                let thread = thread::Builder::new().name("oxccl-rdma".into());
-                let thread = thread.spawn(move || pair.connect(&offer.endpoint, timeout));
+                let thread = background::spawn("oxccl-rdma", move || pair.connect(&offer.endpoint, timeout));
                 end.connecting =
                     Some(Connecting(Some(thread.map_err(|error| format!("cannot start a thread: {error}"))?)));
             }
