@@ -203,7 +203,7 @@ shrink() {
 
 # Starts a job that prints a line for each size that it has checked, and waits until both ends are on RDMA.
 start_endless() {
-  job "$1" --sizes "$(seq -s , 4 4 8000)" -w 100 -n 1 --json >/tmp/log 2>&1 &
+  job "$1" --sizes "$(seq -s , 4 4 8000)" -w 10 -n 1 --json >/tmp/log 2>&1 &
   await 'channel 0 .* is up$' 2
 }
 
@@ -214,10 +214,10 @@ assert_it_goes_on() {
 
 # The sleeps in these two are the outages themselves.
 stopped_peer() {
-  export OXCCL_PEER_TIMEOUT=8 NCCL_IB_TIMEOUT=14
+  export OXCCL_PEER_TIMEOUT=5 NCCL_IB_TIMEOUT=14
   start_endless 'a b'
   kill -STOP "$(cat /tmp/last-rank)"
-  sleep 3
+  sleep 2
   kill -CONT "$(cat /tmp/last-rank)"
   assert_it_goes_on
   kill -STOP "$(cat /tmp/last-rank)"
@@ -240,12 +240,12 @@ dropped_packets() {
     rdma link add wired$end type rxe netdev cable$end
   done
   aim 0 4 && aim 1 2
-  export NCCL_IB_HCA==wired0 OXCCL_PEER_TIMEOUT=8 NCCL_IB_TIMEOUT=14
+  export NCCL_IB_HCA==wired0 OXCCL_PEER_TIMEOUT=5 NCCL_IB_TIMEOUT=14
   second=NCCL_IB_HCA==wired1
   start_endless 'a b'
   assert_it_goes_on
   aim 0 8 && aim 1 8
-  sleep 3
+  sleep 2
   aim 0 4 && aim 1 2
   assert_it_goes_on
   [ "$(cat /sys/class/infiniband/wired?/ports/1/hw_counters/completer_retry_err | sort -n | tail -n 1)" -gt 0 ]
@@ -257,7 +257,7 @@ dropped_packets() {
 
 # TCP still works, so only the queue pairs can tell. This is last, because it takes a device away.
 broken_path() {
-  export NCCL_IB_HCA==rxe1 NCCL_IB_TIMEOUT=14 OXCCL_PEER_TIMEOUT=8
+  export NCCL_IB_HCA==rxe1 NCCL_IB_TIMEOUT=14 OXCCL_PEER_TIMEOUT=5
   job 'a b' --sizes 64K -w 100000000 >/tmp/log 2>&1 &
   await 'is up$' 2
   ip address flush dev dummy1
