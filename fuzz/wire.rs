@@ -17,4 +17,6 @@ static TARGET: LazyLock<Target> = LazyLock::new(|| {
     })
 });
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = TARGET(Input::new(bytes)));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    TARGET(Input::new(bytes));
+});
