@@ -81,3 +81,20 @@ impl Communicator {
         std::array::from_fn(|index| pad[index] ^ id[index])
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Config;
+
+    #[test]
+    fn only_the_same_communicator_and_nonce_unmask_an_id() {
+        let [own, other] = [(); 2].map(|()| Communicator::threads(1, &Config::default()).unwrap().remove(0));
+        let id = UniqueId::local().unwrap().to_bytes();
+        let masked = own.mask(&[1; 16], &id);
+        assert_eq!(own.mask(&[1; 16], &masked), id);
+        for attempt in [masked, own.mask(&[2; 16], &masked), other.mask(&[1; 16], &masked)] {
+            assert!(attempt.chunks(8).zip(id.chunks(8)).all(|(found, hidden)| found != hidden));
+        }
+    }
+}

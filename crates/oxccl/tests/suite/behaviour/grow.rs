@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use oxccl::{Calls, Communicator, Config, Error, UniqueId};
 
-use super::shrink::{PEER_TIMEOUT, assert_fails, assert_members, impatient};
+use super::shrink::{PEER_TIMEOUT, assert_fails, assert_members, strike_in_start_up};
 use super::{List, scenarios};
 use crate::suite::harness::Layout::{Hosts, Mixed, Processes, Threads};
 use crate::suite::harness::{Fault, Rank};
@@ -19,9 +19,13 @@ pub fn add_to(list: &mut List) {
     );
     list.add_for_host(
         &[Processes(4), Hosts("a b a c")],
-        scenarios![a_grow_names_a_newcomer_that_is_killed, a_grow_names_a_member_that_is_killed],
+        scenarios![
+            a_grow_names_a_newcomer_that_is_killed,
+            a_grow_names_a_member_that_is_killed,
+            a_grow_names_a_member_that_is_stopped,
+            a_split_names_a_member_that_is_stopped
+        ],
     );
-    list.add_for_host(&[Processes(2), Hosts("a b")], scenarios![a_split_names_a_member_that_is_stopped]);
 }
 
 /// A communicator of the job's first `ranks`, for those.
@@ -120,19 +124,24 @@ fn a_grow_names_a_member_that_is_killed(rank: &Rank) {
     }
 }
 
-fn a_split_names_a_member_that_is_stopped(rank: &Rank) {
-    let comm = rank.try_join(&impatient(rank)).unwrap();
-    if rank.rank == 0 {
-        // The collectives with which a split begins, without the meeting that follows them.
-        comm.all_gather(&mut [0i64; 4]).unwrap();
-        if comm.hosts() > 1 {
-            let mut venues = [0u8; 2 * 88];
-            comm.all_gather(&mut venues).unwrap();
-        }
-        rank.inflict(Fault::Stop, &[0]);
+fn a_grow_names_a_member_that_is_stopped(rank: &Rank) {
+    let config = rank.config();
+    let ids = [(); 2].map(|()| rank.next_id(&config));
+    if rank.rank == 3 {
+        return assert_fails(Communicator::join(&ids[1], 3, 4, &config), &[1], "rank 1 has not answered");
     }
-    let error = comm.split(Some(0), -1).unwrap_err();
-    assert!(matches!(error, Error::Unresponsive { rank: 0, .. }), "{error}");
+    let join = |config: &Config| Communicator::join(&ids[0], rank.rank, 3, config).unwrap();
+    let stop = |_: &Communicator| rank.inflict(Fault::Stop, &[1]);
+    let (comm, outcome) = strike_in_start_up(rank, 1, join, stop, |comm| comm.grow(4, Some(&ids[1])));
+    assert_fails(outcome, &[1], "rank 1 has not answered");
+    assert_members(rank, &comm.shrink(None).unwrap(), &[0, 2]);
+}
+
+fn a_split_names_a_member_that_is_stopped(rank: &Rank) {
+    let join = |config: &Config| rank.try_join(config).unwrap();
+    let stop = |_: &Communicator| rank.inflict(Fault::Stop, &[2]);
+    let (comm, outcome) = strike_in_start_up(rank, 2, join, stop, |comm| comm.split(Some(0), -(rank.rank as i64)));
+    assert!(matches!(outcome, Err(Error::Unresponsive { rank: 2, .. })), "{outcome:?}");
     assert!(rank.since_fault().unwrap() < PEER_TIMEOUT + Duration::from_secs(3));
-    assert_members(rank, &comm.shrink(None).unwrap(), &[1]);
+    assert_members(rank, &comm.shrink(None).unwrap(), &[0, 1, 3]);
 }

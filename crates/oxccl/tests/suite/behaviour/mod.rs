@@ -19,6 +19,7 @@ mod refusals;
 mod scopes;
 mod sends;
 mod shrink;
+mod shrink_losses;
 mod stalls;
 mod start;
 mod typed;
@@ -101,6 +102,7 @@ pub fn tests(memory: Memory) -> Vec<Test> {
     order::add_to(&mut list);
     start::add_to(&mut list);
     shrink::add_to(&mut list);
+    shrink_losses::add_to(&mut list);
     grow::add_to(&mut list);
     guest::add_to(&mut list);
     bounds::add_to(&mut list);

@@ -1,24 +1,21 @@
-//! Going on without some ranks.
+//! Going on without some ranks, while all are alive.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use oxccl::{Calls, Communicator, Config, Error, Result};
+use oxccl::{Calls, Communicator, Config, Error, LogLevel, LogSink, Result};
+use rustix::process::{Resource, Rlimit, setrlimit};
 
 use super::{LONG, List, all_reduce, assert_works_on, scenarios};
-use crate::suite::harness::Layout::{Hosts, Mixed, Processes, Threads};
-use crate::suite::harness::{Fault, Rank, Test, Transcript};
+use crate::suite::harness::Layout::{Cluster, Hosts, Mixed, Threads};
+use crate::suite::harness::{Rank, Transcript, setting};
 
 /// Long enough that a busy machine does not look like a stopped rank.
 pub(super) const PEER_TIMEOUT: Duration = Duration::from_millis(1500);
 
 pub fn add_to(list: &mut List) {
-    let on_gpu = list.if_gpu(&[(Processes(3), 0), (Hosts("a a b"), 1)]);
-    let on_host = [Processes(3), Hosts("a b c"), Hosts("a a b")].map(|layout| [0, 1, 2].map(|victim| (layout, victim)));
-    for &(layout, victim) in if on_gpu.is_empty() { on_host.as_flattened() } else { on_gpu } {
-        let name = format!("survivors_shrink_and_go_on_when_rank_{victim}_is_killed_mid_call");
-        list.tests.push(Test::new(&name, layout, move |rank| survivors_go_on(rank, victim)));
-    }
     let everywhere = scenarios![
         a_working_communicator_shrinks_in_order_and_still_works,
         a_shrink_refuses_an_excluded_caller_and_a_rank_out_of_range,
@@ -34,21 +31,14 @@ pub fn add_to(list: &mut List) {
             a_rank_that_the_others_shrank_without_is_told,
             a_shrink_waits_for_a_late_survivor_and_warns,
             abort_ends_a_shrink,
-        ],
-    );
-    list.add_for_host(
-        &[Processes(4), Hosts("a b a c")],
-        scenarios![
-            a_shrink_names_a_second_dead_rank_to_early_and_late_callers,
-            a_shrink_names_its_lowest_rank_if_that_is_killed_meanwhile,
-            shrinks_end_well_whenever_a_second_rank_is_killed,
-            a_shrink_names_a_stopped_survivor,
-            a_stopped_rank_is_shrunk_away_and_forms_no_rival_when_it_resumes,
-            a_rank_that_resumes_after_a_deliberate_shrink_forms_no_rival,
+            abort_ends_a_shrink_whose_ranks_are_meeting,
         ],
     );
     list.add_for_host(&[Threads(3)], scenarios![a_shrink_names_a_survivor_that_never_calls]);
-    list.add_for_host(&[Mixed(&[12, 12]), Hosts("abcabcabcabc")], scenarios![many_ranks_shrink]);
+    list.add_for_host(
+        &[Cluster(setting("OXCCL_TEST_HOSTS").unwrap_or(5), 4)],
+        scenarios![a_cluster_shrinks_with_few_sockets],
+    );
 }
 
 /// Checks which ranks of the job `comm` has, in order, and that it works. Only they call this.
@@ -74,21 +64,6 @@ pub(super) fn impatient(rank: &Rank) -> Config {
     let mut config = rank.config();
     config.peer_timeout = PEER_TIMEOUT;
     config
-}
-
-fn survivors_go_on(rank: &Rank, victim: usize) {
-    let (comm, staged) = (rank.join(), rank.stage(all_reduce(rank.ranks, LONG)));
-    staged.assert_runs(&comm);
-    rank.meet();
-    if rank.rank == victim {
-        rank.inflict_after(Duration::from_millis(5), Fault::Kill, &[victim]);
-    }
-    let error = std::iter::repeat_with(|| staged.run(&comm)).find_map(Result::err).unwrap();
-    assert_eq!(error.culprits(), [victim], "{error}");
-    let shrunk = comm.shrink(None).unwrap();
-    assert_eq!(shrunk.cuda_device(), comm.cuda_device());
-    drop(comm);
-    assert_members(rank, &shrunk, &(0..rank.ranks).filter(|&other| other != victim).collect::<Vec<_>>());
 }
 
 fn a_working_communicator_shrinks_in_order_and_still_works(rank: &Rank) {
@@ -152,12 +127,16 @@ fn a_shrunk_communicator_splits_and_shrinks_down_to_one_rank(rank: &Rank) {
     }
 }
 
-fn many_ranks_shrink(rank: &Rank) {
+/// The limit is twice that of one communicator.
+fn a_cluster_shrinks_with_few_sockets(rank: &Rank) {
+    setrlimit(Resource::Nofile, Rlimit { current: Some(192), maximum: Some(192) }).unwrap();
     let (comm, excluded) = (rank.join(), [0, 7]);
     if !excluded.contains(&rank.rank) {
-        let members: Vec<_> = (0..rank.ranks).filter(|other| !excluded.contains(other)).collect();
-        assert_members(rank, &comm.shrink(Some(&excluded)).unwrap(), &members);
+        let (shrunk, mut members) = (comm.shrink(Some(&excluded)).unwrap(), vec![0; rank.ranks - 2]);
+        shrunk.all_gather((&[rank.rank as u64], &mut members)).unwrap();
+        assert!(members.iter().map(|&it| it as usize).eq((0..rank.ranks).filter(|it| !excluded.contains(it))));
     }
+    rank.meet();
 }
 
 fn differing_lists_fail_every_shrink_and_a_retry_excludes_both(rank: &Rank) {
@@ -221,7 +200,7 @@ fn a_shrink_names_a_survivor_that_never_calls(rank: &Rank) {
 }
 
 /// Shrinks on another thread, and runs `meanwhile` once all ranks have come here and the `callers` wait for the rest.
-fn shrink_while(
+pub(super) fn shrink_while(
     rank: &Rank,
     callers: &[usize],
     meanwhile: impl FnOnce(&Communicator),
@@ -256,109 +235,42 @@ fn abort_ends_a_shrink(rank: &Rank) {
     assert_members(rank, &comm.shrink(Some(&[])).unwrap(), &[0, 1, 2, 3]);
 }
 
-fn a_shrink_names_its_lowest_rank_if_that_is_killed_meanwhile(rank: &Rank) {
-    let (comm, error) = shrink_while(rank, &[0, 1, 2], |_| {
-        if rank.rank == 0 {
-            rank.inflict(Fault::Kill, &[0]);
-        }
+/// Joins with `join`, and runs `remake` on the result. The `victim` pauses in the middle of that second start-up, at
+/// a line that it logs there, to run `strike`.
+pub(super) fn strike_in_start_up<T>(
+    rank: &Rank,
+    victim: usize,
+    join: impl FnOnce(&Config) -> Communicator,
+    strike: impl FnOnce(&Communicator) + Send,
+    remake: impl FnOnce(&Communicator) -> T,
+) -> (Communicator, T) {
+    let (mut config, (arrived, has_arrived), is_first) = (impatient(rank), mpsc::channel(), AtomicBool::new(true));
+    if rank.rank == victim {
+        config.log_level = LogLevel::Info;
+        config.log_sink = Some(LogSink::new(move |_, _, line| {
+            if line.starts_with("on host") && !is_first.swap(false, SeqCst) {
+                let (resume, resumed) = mpsc::channel::<()>();
+                drop(arrived.send(resume));
+                let _ = resumed.recv();
+            }
+        }));
+    }
+    let comm = join(&config);
+    let outcome = thread::scope(|threads| {
+        let comm = &comm;
+        threads.spawn(move || (rank.rank == victim).then(|| drop(has_arrived.recv().inspect(|_| strike(comm)))));
+        remake(comm)
     });
-    if let Some(error) = error {
-        assert!(rank.since_fault().unwrap() < Duration::from_secs(2));
-        assert_fails(Err(error), &[0], "rank 0 exited");
-    }
-    let shrunk = comm.shrink(if rank.rank == 3 { Some(&[0]) } else { None });
-    assert_members(rank, &shrunk.unwrap(), &[1, 2, 3]);
+    (comm, outcome)
 }
 
-fn a_shrink_names_a_second_dead_rank_to_early_and_late_callers(rank: &Rank) {
-    let comm = rank.join();
-    rank.meet();
-    if rank.rank == 0 {
-        rank.inflict(Fault::Kill, &[2, 3]);
-        (0..3).for_each(|_| assert_fails(comm.shrink(Some(&[3])), &[2], "rank 2 exited"));
+fn abort_ends_a_shrink_whose_ranks_are_meeting(rank: &Rank) {
+    let join = |config: &Config| rank.try_join(config).unwrap();
+    let shrink = |comm: &Communicator| (rank.rank != 0).then(|| comm.shrink(Some(&[0])));
+    let (comm, outcome) = strike_in_start_up(rank, 2, join, Communicator::abort, shrink);
+    if let Some(outcome) = outcome {
+        assert_fails(outcome, if rank.rank == 2 { &[] } else { &[2] }, "aborted");
+        assert_members(rank, &comm.shrink(Some(&[0])).unwrap(), &[1, 2, 3]);
     }
     rank.meet();
-    if rank.rank == 1 {
-        assert_fails(comm.shrink(Some(&[3])), &[2], "rank 2 exited");
-    }
-    assert_members(rank, &comm.shrink(None).unwrap(), &[0, 1]);
-}
-
-/// The seed says when: before the others have come, while they meet, or after that.
-fn shrinks_end_well_whenever_a_second_rank_is_killed(rank: &Rank) {
-    let (mut comm, victim) = (rank.join(), rank.seed as usize % 3);
-    rank.meet();
-    if rank.rank == 3 {
-        rank.die();
-    } else if rank.rank == victim {
-        rank.inflict_after(Duration::from_millis(rank.seed * 7 % 40), Fault::Kill, &[victim]);
-    }
-    let mut outcome = comm.shrink(Some(&[3]));
-    if let Ok(shrunk) = outcome {
-        comm = shrunk;
-        outcome = Err(std::iter::repeat_with(|| comm.barrier()).find_map(Result::err).unwrap());
-    }
-    assert_fails(outcome, &[victim], "");
-    assert_members(rank, &comm.shrink(None).unwrap(), &(0..3).filter(|&other| other != victim).collect::<Vec<_>>());
-}
-
-fn a_shrink_names_a_stopped_survivor(rank: &Rank) {
-    let comm = rank.try_join(&impatient(rank)).unwrap();
-    rank.meet();
-    if rank.rank == 1 {
-        rank.inflict(Fault::Stop, &[1]);
-    }
-    if rank.rank != 3 {
-        assert_fails(comm.shrink(None), &[1], "rank 1 did not answer");
-    }
-    rank.meet_without(&[1]);
-    if rank.rank == 3 {
-        // It need not wait for the peer timeout again.
-        assert_fails(comm.shrink(None), &[1], "rank 1 did not answer");
-    }
-    assert_members(rank, &comm.shrink(None).unwrap(), &[0, 2, 3]);
-}
-
-/// Rank 0 is stopped until the others have run `shrink` and dropped the parent. Only it gets the parent back.
-fn resume_after(rank: &Rank, shrink: fn(&Rank, &Communicator) -> Result<Communicator>) -> Option<Communicator> {
-    let comm = rank.try_join(&impatient(rank)).unwrap();
-    comm.barrier().unwrap();
-    rank.meet();
-    if rank.rank == 0 {
-        rank.inflict(Fault::Stop, &[0]);
-        return Some(comm);
-    }
-    let shrunk = shrink(rank, &comm).unwrap();
-    drop(comm);
-    assert_members(rank, &shrunk, &[1, 2, 3]);
-    if rank.rank == 1 {
-        rank.inflict(Fault::Continue, &[0]);
-    }
-    rank.meet();
-    assert_members(rank, &shrunk, &[1, 2, 3]);
-    None
-}
-
-fn assert_forms_no_rival(rank: &Rank, comm: &Communicator) {
-    comm.barrier().unwrap_err();
-    let errors = [(); 4].map(|()| comm.shrink(None).unwrap_err());
-    assert!(errors[3].to_string().contains("rank 0 is itself excluded"), "{errors:?}");
-    assert_fails(comm.shrink(Some(&[1, 2, 3])), &[0], "went on without rank 0");
-    rank.meet();
-}
-
-fn a_stopped_rank_is_shrunk_away_and_forms_no_rival_when_it_resumes(rank: &Rank) {
-    let shrink = |_: &Rank, comm: &Communicator| {
-        assert_eq!(comm.barrier().unwrap_err().culprits(), [0]);
-        comm.shrink(None)
-    };
-    resume_after(rank, shrink).inspect(|comm| assert_forms_no_rival(rank, comm));
-}
-
-fn a_rank_that_resumes_after_a_deliberate_shrink_forms_no_rival(rank: &Rank) {
-    let shrink = |rank: &Rank, comm: &Communicator| {
-        crate::suite::harness::wait_until(|| rank.since_fault().is_some());
-        comm.shrink(Some(&[0]))
-    };
-    resume_after(rank, shrink).inspect(|comm| assert_forms_no_rival(rank, comm));
 }
