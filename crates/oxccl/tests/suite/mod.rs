@@ -13,6 +13,9 @@
 //! | `OXCCL_TEST_NAMESPACES` | Only the tests with hosts and a process for each rank, with host `a` in the network namespace `<value>a` |
 //! | `OXCCL_TEST_RDMA` | `1` lets ranks that pose as hosts use this machine's RDMA devices |
 //! | `OXCCL_TEST_HOSTS` | Adds a test of a cluster with so many hosts of four ranks |
+//! | `OXCCL_TEST_SYSTEM` | `1` adds the tests that `tests/system/faults` sets the scene for |
+//! | `OXCCL_TEST_UNSHARE` | Each process gets its own namespaces of these kinds: any of `pid,ipc,mnt` |
+//! | `OXCCL_TEST_ROUNDS` | Adds so many rounds of the soak, for `scripts/soak` |
 
 mod arena;
 mod behaviour;
@@ -21,6 +24,7 @@ mod harness;
 mod property;
 mod queue;
 mod random;
+mod soak;
 mod staged;
 
 /// Where the buffers of a test binary are.
@@ -31,5 +35,5 @@ pub enum Memory {
 }
 
 pub fn main(memory: Memory) -> std::process::ExitCode {
-    harness::main(memory, [property::tests(memory), behaviour::tests(memory)].concat())
+    harness::main(memory, [property::tests(memory), behaviour::tests(memory), soak::tests(memory)].concat())
 }

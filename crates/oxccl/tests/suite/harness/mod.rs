@@ -1,8 +1,7 @@
 //! Lists tests, and runs each as a job of real processes.
 
-#![allow(dead_code, unused_imports)]
-
 mod board;
+mod container;
 mod fault;
 mod job;
 mod layout;
@@ -15,9 +14,10 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use container::unshared;
 pub use fault::Fault;
 use job::Job;
-pub use layout::Layout;
+pub use layout::{Layout, namespaces};
 use libtest_mimic::{Arguments, Trial};
 pub use rank::Rank;
 pub use transcript::Transcript;

@@ -10,6 +10,7 @@ use std::thread::{self, JoinHandle};
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
+use super::container;
 use super::fault::Order;
 
 /// Starts a line in which a rank says what it is doing. Only each rank's last one is shown.
@@ -41,7 +42,7 @@ impl Process {
     pub fn start(mut command: Command, ranks: Range<usize>, index: usize, events: Sender<Event>) -> Self {
         let (reader, writer) = std::io::pipe().unwrap();
         command.stdout(writer.try_clone().unwrap()).stderr(writer);
-        let child = command.spawn().expect("the test binary can start itself");
+        let child = container::spawn(&mut command).expect("the test binary can start itself");
         let output = thread::spawn(move || {
             let output = collect(reader, &events);
             let _ = events.send(Event::Ended(index));

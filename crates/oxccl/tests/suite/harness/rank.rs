@@ -9,7 +9,7 @@ use std::sync::{Barrier, OnceLock};
 use std::time::Duration;
 use std::{panic, thread};
 
-use oxccl::{Communicator, Config, Device, UniqueId};
+use oxccl::{Communicator, Config, Device, NetworkSpeed, UniqueId};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
 use super::board::Board;
@@ -35,6 +35,7 @@ pub struct Rank<'a> {
     ids: &'a [UniqueId],
     ids_used: AtomicUsize,
     threads: &'a Barrier,
+    is_first_thread: bool,
     runner: &'a UnixStream,
     pub(super) board: &'a Board,
 }
@@ -45,6 +46,13 @@ impl Rank<'_> {
         let device = if self.memory == Memory::Gpu { Device::Cuda(0) } else { Device::Cpu };
         let mut config = Config::from_env().unwrap().with_device(device);
         self.layout.configure(self.rank, self.memory, &mut config);
+        config
+    }
+
+    /// The same, but the network is not measured. That saves time, and leaves the ranks unconnected.
+    pub fn unmeasured(&self) -> Config {
+        let mut config = self.config();
+        config.network = Some(NetworkSpeed::new(Duration::from_micros(50), 10_000_000_000));
         config
     }
 
@@ -116,6 +124,14 @@ impl Rank<'_> {
         self.threads.wait();
     }
 
+    /// Has the first rank of this process do `work`, while its other ranks wait.
+    pub fn on_one_thread<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
+        self.threads.wait();
+        let result = self.is_first_thread.then(work);
+        self.threads.wait();
+        result
+    }
+
     /// Says what this rank is about to do. The last note is shown if the job fails, crashes or hangs.
     pub fn note(&self, doing: impl Display) {
         std::io::stderr().write_all(format!("{NOTE}{}: {doing}\n", self.rank).as_bytes()).unwrap();
@@ -141,7 +157,23 @@ pub fn run_all(assignment: &Assignment, memory: Memory, layout: Layout, scenario
     let seat = |rank| {
         let (queue, ids_used) = (Queue::new(memory), AtomicUsize::new(0));
         let (hosts, second_queue) = (layout.hosts(), OnceLock::new());
-        Rank { rank, ranks, layout, hosts, seed, memory, queue, second_queue, ids, ids_used, threads, runner, board }
+        let is_first_thread = rank == own.start;
+        Rank {
+            rank,
+            ranks,
+            layout,
+            hosts,
+            seed,
+            memory,
+            queue,
+            second_queue,
+            ids,
+            ids_used,
+            threads,
+            is_first_thread,
+            runner,
+            board,
+        }
     };
     // All streams exist before any kernel can wait, and until none does.
     let own: Vec<Rank> = own.clone().map(seat).collect();

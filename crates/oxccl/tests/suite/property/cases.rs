@@ -135,6 +135,18 @@ impl Generator {
         [Kind::AllReduce, Kind::Broadcast, Kind::Send].map(case).into()
     }
 
+    /// Any call, mostly short, and now and then of several chunks.
+    pub fn any(&mut self) -> Case {
+        let kind = self.random.pick(&Vec::from_iter(kinds()));
+        if self.random.one_in(8) {
+            let bytes = self.random.below(600 << 10);
+            return self.large(kind, bytes);
+        }
+        let (data_type, limit) = (self.random.pick(DataType::ALL), 2 << self.random.below(13));
+        let count = self.random.below(limit);
+        self.case(kind, data_type, count)
+    }
+
     /// An odd count of somewhat more than `bytes`.
     fn large(&mut self, kind: Kind, bytes: usize) -> Case {
         let (data_type, extra) = (self.random.pick(CHEAP), 1 + self.random.below(500));

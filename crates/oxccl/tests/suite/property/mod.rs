@@ -7,12 +7,14 @@ mod hosts;
 mod pass;
 mod switches;
 
-use cases::Generator;
+pub use cases::Generator;
 pub use choice::Choice;
 use oxccl::{Algorithm, GpuWait, Isa};
 use pass::Extent::{All, Nothing, OneIn};
 use pass::Pass;
 use pass::Who::{Everybody, Nobody, OddRanks};
+pub use pass::{Form, issue};
+pub use switches::Path;
 
 use super::Memory;
 use super::harness::Layout::{self, Mixed, Processes, Threads};

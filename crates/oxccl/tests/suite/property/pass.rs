@@ -64,7 +64,7 @@ pub struct Pass {
 
 /// How the calls of a round are made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Form {
+pub enum Form {
     Plain,
     Grouped,
     Scoped,
@@ -229,7 +229,7 @@ fn run_round(
     outcomes
 }
 
-fn issue(comm: &Communicator, form: Form, staged: &[Staged]) -> Result<()> {
+pub fn issue(comm: &Communicator, form: Form, staged: &[Staged]) -> Result<()> {
     match form {
         Form::Plain | Form::Graph => staged.iter().try_for_each(|staged| staged.issue(comm)),
         Form::Grouped | Form::GroupInGraph => {
