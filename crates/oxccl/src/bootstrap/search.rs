@@ -1,7 +1,7 @@
 //! Finding rank 0, which may not have started yet.
 //!
-//! Its Unix socket is tried before every step over TCP. Rank 0 opens that one first, so the ranks of a single host
-//! never end up on TCP, which carries no descriptors.
+//! Its Unix socket is tried before every step over TCP, up to the proof. Rank 0 opens that one first, so the ranks of a
+//! single host do not end up on TCP, which carries no descriptors.
 
 use std::task::Poll;
 use std::time::{Duration, Instant};
@@ -65,9 +65,12 @@ pub(super) fn find(terms: &Terms) -> Result<Found, Failure> {
             None | Some(Err(Errno::ADDRINUSE)) => {}
             Some(Err(errno)) => return Err(terms.blame_self(errno)),
         }
-        match complete(Dial::local(&name, id.handshake_key(), claim, 0).for_any_claim(), terms, deadline, None)? {
-            Ok(reached) => return Ok(Found::Root(reached)),
-            Err(unreached) => met_impostor |= unreached.met_stranger(),
+        // Rank 0 would take a second proof for a second rank with this number.
+        if !matches!(&trail.leg, Leg::CallingRoot(dial, _) if dial.has_proved()) {
+            match complete(Dial::local(&name, id.handshake_key(), claim, 0).for_any_claim(), terms, deadline, None)? {
+                Ok(reached) => return Ok(Found::Root(reached)),
+                Err(unreached) => met_impostor |= unreached.met_stranger(),
+            }
         }
         if let Some(reached) = trail.advance()? {
             return Ok(Found::Root(reached));

@@ -164,6 +164,11 @@ impl Dial {
         self.attempts.iter().any(|attempt| matches!(attempt.state, State::Greeted(..) | State::Proved(..)))
     }
 
+    /// Whether this end has given its proof, so that it may have been admitted already.
+    pub(crate) fn has_proved(&self) -> bool {
+        self.attempts.iter().any(|attempt| matches!(attempt.state, State::Proved(..)))
+    }
+
     /// For a caller that gives up.
     pub(crate) fn so_far(&self) -> Unreached {
         let miss = |attempt: &Attempt| match attempt.state {
