@@ -5,8 +5,13 @@ use std::fs::{File, OpenOptions};
 use std::io::Write;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
-use crate::Config;
+use crate::{Config, background};
+
+/// How long a warning may hold up the thread that has it.
+const LONGEST_WRITE: Duration = Duration::from_millis(400);
 
 /// How much is logged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,10 +51,11 @@ impl fmt::Debug for LogSink {
 }
 
 /// One rank's log.
+#[derive(Clone)]
 pub(crate) struct Log {
     level: LogLevel,
     rank: usize,
-    file: Option<File>,
+    file: Option<Arc<File>>,
     sink: Option<LogSink>,
 }
 
@@ -60,7 +66,7 @@ impl Log {
             let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
             let path = pattern.to_string_lossy().replace("%p", &std::process::id().to_string()).replace("%h", &host);
             match OpenOptions::new().create(true).append(true).open(&path) {
-                Ok(file) => log.file = Some(file),
+                Ok(file) => log.file = Some(Arc::new(file)),
                 Err(cause) => log.warn(format_args!("cannot open the log file {path}, so using stderr: {cause}")),
             }
         }
@@ -69,6 +75,18 @@ impl Log {
 
     pub(crate) fn warn(&self, message: impl Display) {
         self.write(LogLevel::Warn, "warning: ", &message);
+    }
+
+    /// For a thread that others depend on. The sink or stderr may be locked by the very call that waits for it, so
+    /// another thread writes, and is left behind if it is slow.
+    pub(crate) fn warn_promptly(&self, lines: Vec<String>) {
+        let (log, copy, (writing, written)) = (self.clone(), lines.clone(), mpsc::channel::<()>());
+        let write = move || (copy.iter().for_each(|line| log.warn(line)), drop(writing)).1;
+        match background::spawn("oxccl-log", write) {
+            Ok(_) if written.recv_timeout(LONGEST_WRITE) == Err(RecvTimeoutError::Timeout) => {}
+            Ok(thread) => drop(thread.join()),
+            Err(_) => lines.iter().for_each(|line| self.warn(line)),
+        }
     }
 
     pub(crate) fn info(&self, message: impl Display) {
@@ -87,7 +105,7 @@ impl Log {
     /// One write per line, so that ranks do not interleave. A log that cannot be written fails no call.
     fn write(&self, level: LogLevel, label: &str, message: &dyn Display) {
         let line = format!("oxccl rank {}: {label}{message}\n", self.rank);
-        if let Some(mut file) = self.file.as_ref() {
+        if let Some(mut file) = self.file.as_deref() {
             let _ = file.write_all(line.as_bytes());
         }
         if let Some(LogSink(sink)) = &self.sink {

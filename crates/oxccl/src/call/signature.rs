@@ -49,7 +49,7 @@ impl Signature {
         }
     }
 
-    fn kind(self) -> Option<Kind> {
+    pub(crate) fn kind(self) -> Option<Kind> {
         Kind::ALL.get(usize::from(self.terms as u8)).copied()
     }
 

@@ -14,7 +14,7 @@ const NOTICE_BYTES: usize = 1 << 10;
 const MOST_STALLS: usize = 8;
 const MOST_PEERS: usize = 64;
 const MOST_RECORDS: usize = 64;
-const TEXT_BYTES: usize = 400;
+pub(super) const TEXT_BYTES: usize = 400;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Bulletin {
@@ -25,6 +25,8 @@ pub(crate) struct Bulletin {
     pub records: Vec<Record>,
     /// From the wait that holds the rank up, in whichever communicator.
     pub trail: Trail,
+    /// The failure of another of its communicators since this one was made, which may be why it leaves.
+    pub earlier: Option<String>,
     /// See [`Health::post_notice`].
     pub notice: Vec<u8>,
 }
@@ -116,11 +118,6 @@ impl Bulletin {
         }
         words
     }
-
-    /// The failure of another of the rank's communicators.
-    pub(super) fn failure_elsewhere(&self) -> Option<String> {
-        self.activities.iter().skip(1).find_map(|other| other.failure.as_deref()).map(shorten)
-    }
 }
 
 impl Health {
@@ -151,7 +148,10 @@ impl Health {
             (activity, portrait.trail.clone())
         };
         let (own, own_trail) = glance(self);
-        let mut others: Vec<_> = self.kin().iter().map(|other| glance(other)).collect();
+        let kin = self.kin();
+        let failures = kin.iter().filter_map(|other| Some((*other.failed_at.get()?, other.failure_in_words()?)));
+        let earlier = failures.filter(|&(time, _)| time > self.made_at).min().map(|(_, words)| words);
+        let mut others: Vec<_> = kin.iter().map(|other| glance(other)).collect();
         others.sort_by_key(|(other, trail)| (Reverse(hold(trail)), other.failure.is_none(), other.idle));
         let elsewhere = others.first().map(|(_, trail)| trail).filter(|trail| hold(trail) > hold(&own_trail));
 
@@ -161,7 +161,7 @@ impl Health {
             let portrait = self.portrait();
             (portrait.identity.clone(), portrait.notice.clone())
         };
-        let mut bulletin = Bulletin { identity, activities: vec![own], records, trail, notice };
+        let mut bulletin = Bulletin { identity, activities: vec![own], records, trail, earlier, notice };
         // The count of activities may grow by a byte.
         let mut len = encoded_len(&bulletin) + 1;
         let fits = |other: &Activity| (len += encoded_len(other), len <= BULLETIN_BYTES).1;

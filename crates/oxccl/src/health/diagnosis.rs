@@ -13,8 +13,8 @@ use super::verdict::MOST_LISTED;
 use super::{Cause, Departure, Health, Record, Verdict};
 
 const NAP: Duration = Duration::from_millis(2);
-/// So many ranks on either side of this one are asked, wherever they are.
-const POLL_REACH: usize = 8;
+/// How many ranks are asked, where they are on several hosts.
+const SAMPLE: usize = 16;
 /// How many collectives a failure's log lists.
 const LOGGED_CALLS: usize = 8;
 
@@ -31,7 +31,7 @@ impl Health {
             }
             Cause::Gone { peer } => {
                 let how = self.departure(peer).unwrap_or(Departure::Lost);
-                let earlier = self.bulletin_of(peer).and_then(|bulletin| bulletin.failure_elsewhere());
+                let earlier = self.bulletin_of(peer).and_then(|bulletin| bulletin.earlier.as_deref().map(shorten));
                 (Some(peer), Verdict::Gone { rank: peer, waiter, how, earlier })
             }
             Cause::Unresponsive { peer, after } => (Some(peer), Verdict::Unresponsive { rank: peer, waiter, after }),
@@ -57,8 +57,10 @@ impl Health {
         if number == 0 {
             return Verdict::Mismatch { sides };
         }
-        let nearby = self.rank.saturating_sub(POLL_REACH)..self.ranks.min(self.rank + POLL_REACH + 1);
-        let polled: BTreeSet<_> = nearby.chain(self.neighbours().iter().copied()).chain([peer]).collect();
+        // A sample is spread evenly, or a host whose ranks are all wrong would take itself for the majority.
+        let count = if self.hosts.count() == 1 { self.ranks } else { self.ranks.min(SAMPLE) };
+        let sample = (0..count).map(|at| (self.rank + at * self.ranks / count) % self.ranks);
+        let polled: BTreeSet<_> = sample.chain([peer]).collect();
         let deadline = Instant::now() + self.limits.mismatch_poll;
         let views = loop {
             let (own, views) = (self.own_records(), Vec::from_iter(polled.iter().map(|&r| (r, self.records_of(r)))));

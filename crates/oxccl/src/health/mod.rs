@@ -22,7 +22,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock, PoisonError, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use board::Board;
 use bulletin::Portrait;
@@ -64,6 +64,8 @@ pub(crate) struct Health {
     published: Once,
     passed_on: Once,
     error: OnceLock<Error>,
+    made_at: Instant,
+    failed_at: OnceLock<Instant>,
     herald: OnceLock<Weak<dyn Herald>>,
     witnesses: Mutex<Vec<Weak<dyn Witness>>>,
     portrait: Mutex<Portrait>,
@@ -110,6 +112,8 @@ impl Health {
             published: Once::new(),
             passed_on: Once::new(),
             error: OnceLock::new(),
+            made_at: Instant::now(),
+            failed_at: OnceLock::new(),
             herald: OnceLock::new(),
             witnesses: Mutex::default(),
             portrait: Mutex::new(Portrait::new(communicator, rank, ranks)),
@@ -302,8 +306,9 @@ impl Health {
             let Some(error) = self.verdict().and_then(|verdict| verdict.to_error(self.ranks)) else {
                 return Error::Aborted;
             };
-            self.log.warn(&error);
-            self.recent_calls().inspect(|calls| self.log.warn(format_args!("recent calls: {calls}")));
+            let recent = self.recent_calls().map(|calls| format!("recent calls: {calls}"));
+            self.log.warn_promptly([error.to_string()].into_iter().chain(recent).collect());
+            self.failed_at.get_or_init(Instant::now);
             is_new = true;
             error
         });

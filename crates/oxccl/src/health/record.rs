@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::call::{Call, Signature};
 
 const COLLECTIVES: usize = 32;
+const REFUSALS: usize = 8;
 const TRANSFERS: usize = 4;
 
 /// The call took a number, and was refused.
@@ -101,6 +102,8 @@ impl fmt::Display for Record {
 pub(super) struct Records {
     /// By number.
     collectives: [Entry; COLLECTIVES],
+    /// Apart, since a thread that is refused does not wait for the executor, which may be adding an earlier call.
+    refusals: [Entry; REFUSALS],
     /// In turn.
     transfers: [Entry; TRANSFERS],
     transfer_count: AtomicU64,
@@ -145,18 +148,19 @@ impl Records {
                 self.transfer_count.store(key, Relaxed);
                 self.transfers[key as usize % TRANSFERS].write(key, record);
             }
+            number if record.is_refused() => self.refusals[number as usize % REFUSALS].write(number, record),
             number => self.collectives[number as usize % COLLECTIVES].write(number, record),
         }
     }
 
     /// The oldest first.
     pub(super) fn collectives(&self) -> Vec<Record> {
-        in_order(&self.collectives).map(Record).collect()
+        in_order(self.collectives.iter().chain(&self.refusals)).map(Record).collect()
     }
 
     /// The oldest first.
     pub(super) fn transfers(&self) -> Vec<Record> {
-        in_order(&self.transfers).map(|signature| Record(Signature { number: 0, ..signature })).collect()
+        in_order(self.transfers.iter()).map(|signature| Record(Signature { number: 0, ..signature })).collect()
     }
 
     pub(super) fn transfer_count(&self) -> u64 {
@@ -164,8 +168,8 @@ impl Records {
     }
 }
 
-fn in_order(entries: &[Entry]) -> impl Iterator<Item = Signature> {
-    let mut signatures: Vec<_> = entries.iter().filter_map(Entry::read).collect();
+fn in_order<'a>(entries: impl Iterator<Item = &'a Entry>) -> impl Iterator<Item = Signature> {
+    let mut signatures: Vec<_> = entries.filter_map(Entry::read).collect();
     signatures.sort_unstable_by_key(|signature| signature.number);
     signatures.into_iter()
 }

@@ -59,6 +59,7 @@ impl Stalls {
                 });
             }
         }
+        let mut warnings = Vec::new();
         for at in 0..self.calls.len() {
             let (call, waited) = (&self.calls[at], now - self.calls[at].since);
             if let Some(after) = health.limits.timeout.filter(|&timeout| waited >= timeout) {
@@ -66,9 +67,12 @@ impl Stalls {
             }
             if waited >= health.limits.warn_after && !call.is_reported {
                 let (after, trail) = (health.limits.warn_after, self.trace(health, &call.wait));
-                health.log.warn(format_args!("no progress for {after:?}: {trail}"));
+                warnings.push(format!("no progress for {after:?}: {trail}"));
                 self.calls[at].is_reported = true;
             }
+        }
+        if !warnings.is_empty() {
+            health.log.warn_promptly(warnings);
         }
         Ok(())
     }

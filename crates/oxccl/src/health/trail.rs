@@ -5,6 +5,7 @@
 
 use std::fmt;
 
+use oxccl_plan::Kind::{Recv, Send};
 use serde::{Deserialize, Serialize};
 
 use super::Record;
@@ -36,6 +37,16 @@ impl Hop {
     fn is_in_call_of(&self, other: &Self) -> bool {
         self.communicator == other.communicator && self.call.number() != 0 && self.call == other.call
     }
+
+    /// True of one communicator's collectives, whose numbers order them, and of a send and its receive.
+    fn cannot_deadlock_with(&self, others: &[Self]) -> bool {
+        let kind = |hop: &Self| hop.call.0.kind();
+        let is_pair = |other| matches!([kind(self), kind(other)], [Some(Send), Some(Recv)] | [Some(Recv), Some(Send)]);
+        let are_collectives = others.iter().chain([self]).all(|hop| hop.call.is_comparable());
+        let is_one_call = others.iter().all(|other| other.is_in_call_of(self));
+        others.iter().all(|other| other.communicator == self.communicator)
+            && (are_collectives || is_one_call || matches!(others, [other] if is_pair(other)))
+    }
 }
 
 impl Trail {
@@ -53,9 +64,8 @@ impl Trail {
         let mut trail = rest.clone();
         if let Some(own) = trail.hops.iter().position(is_own) {
             trail.hops.truncate(own);
-            // The plans of one call cannot deadlock.
-            (trail.looped, trail.end) = match trail.hops.iter().all(|other| other.is_in_call_of(&hop)) {
-                true => (0, "is in that call too, so messages are slow or being lost".into()),
+            (trail.looped, trail.end) = match hop.cannot_deadlock_with(&trail.hops) {
+                true => (0, "has made the matching call, so messages are slow or being lost".into()),
                 false => (own + 1, String::new()),
             };
         }
@@ -170,7 +180,20 @@ mod tests {
     }
 
     #[test]
-    fn ranks_in_one_collective_form_no_cycle() {
-        assert!(settle(&[Some(1), Some(0)], 7).iter().all(|trail| !trail.is_cycle()));
+    fn calls_that_only_a_lost_message_can_hold_up_form_no_cycle() {
+        for (calls, is_cycle) in [
+            ([(7, Kind::Barrier), (7, Kind::Barrier)], false),
+            ([(7, Kind::Barrier), (8, Kind::Barrier)], false),
+            ([(0, Send), (0, Recv)], false),
+            ([(0, Recv), (0, Recv)], true),
+            ([(7, Kind::Barrier), (0, Recv)], true),
+        ] {
+            let [first, second] = [0, 1].map(|rank| {
+                let call = Record(Signature { number: calls[rank].0, count: 1, terms: calls[rank].1 as u64 });
+                Hop { communicator: 1, rank, call, peer: 1 - rank, blocks: true }
+            });
+            let trail = Trail::through(second, &Trail::ending(first, String::new())).unwrap();
+            assert_eq!(Trail::through(first, &trail).unwrap().is_cycle(), is_cycle, "{calls:?}");
+        }
     }
 }

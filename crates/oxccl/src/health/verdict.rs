@@ -5,6 +5,7 @@ use std::time::Duration;
 use oxccl_plan::Kind;
 use serde::{Deserialize, Serialize};
 
+use super::bulletin::TEXT_BYTES;
 use super::{Departure, Record, Trail};
 use crate::Error;
 use crate::error::REFUSED;
@@ -52,6 +53,11 @@ impl Verdict {
     pub(super) fn to_error(&self, ranks: usize) -> Option<Error> {
         let among = |named: &[usize]| named.iter().all(|&rank| rank < ranks);
         match self.clone() {
+            Self::Gone { earlier: Some(text), .. } | Self::Unreachable { reason: text, .. }
+                if text.len() > TEXT_BYTES =>
+            {
+                None
+            }
             Self::Mismatch { sides: [(a, first), (b, second)] } => {
                 let is_side =
                     |side: &[usize]| (1..=MOST_LISTED).contains(&side.len()) && side.is_sorted() && among(side);

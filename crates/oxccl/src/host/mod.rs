@@ -26,9 +26,9 @@ use crate::job::Job;
 use crate::link::{Bell, Patience, Waiting};
 use crate::{Error, Result, background};
 
-/// The monitor does not queue for the lanes: their holder may be stuck in the program's log sink.
-const WITNESS_TRIES: usize = 20;
-const WITNESS_NAP: Duration = Duration::from_micros(20);
+/// The monitor does not queue for the lanes: their holder may be stuck in the program's log sink. Nor does it sleep
+/// meanwhile, since a driver stands still until it has been.
+const WITNESS_PATIENCE: Duration = Duration::from_millis(1);
 
 /// One rank's host executor.
 pub(crate) struct Executor {
@@ -242,7 +242,9 @@ impl Witness for Engine {
     fn waits(&self) -> Option<Vec<Wait>> {
         let mut state = self.state.try_lock().ok().or_else(|| {
             self.contenders.fetch_add(1, Relaxed);
-            let state = (0..WITNESS_TRIES).find_map(|_| (thread::sleep(WITNESS_NAP), self.state.try_lock().ok()).1);
+            let start = Instant::now();
+            let tries = std::iter::repeat_with(thread::yield_now).take_while(|()| start.elapsed() < WITNESS_PATIENCE);
+            let state = tries.filter_map(|()| self.state.try_lock().ok()).next();
             self.contenders.fetch_sub(1, Relaxed);
             state
         })?;

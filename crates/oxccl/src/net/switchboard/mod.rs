@@ -138,7 +138,8 @@ impl Drop for Switchboard {
         self.shared.linger();
         self.shared.desk().closing = true;
         self.shared.buzz();
-        if let Some(thread) = self.thread.take() {
+        // The thread itself may be the last to let go of the executor, having just logged a failure.
+        if let Some(thread) = self.thread.take().filter(|own| own.thread().id() != thread::current().id()) {
             let _ = thread.join();
         }
     }

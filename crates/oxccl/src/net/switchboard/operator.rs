@@ -285,6 +285,9 @@ impl Operator {
                 Some(Word::Want(channel)) if peer > self.shared.health.rank => self.pursue(peer, channel),
                 Some(Word::News(news)) => self.shared.health.hear(peer, news),
                 Some(_) => {}
+                // Of two trunks one is dropped, and the word that says so may be lost in its reset.
+                None if self.trunks.iter().any(|trunk| trunk.peer == peer)
+                    || self.dials.contains_key(&(peer, TRUNK)) => {}
                 None => {
                     self.shared.health.hear(peer, News::Left(Departure::Lost));
                     self.fading.push((peer, Instant::now() + GRACE));

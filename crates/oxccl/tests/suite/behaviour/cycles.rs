@@ -1,8 +1,9 @@
 //! A long wait is no error, but the log says who is awaited and why. A timeout says the same.
 
+use std::sync::Mutex;
 use std::time::Duration;
 
-use oxccl::{Algorithm, Communicator, DataType, Error, Group, Kind, Result};
+use oxccl::{Algorithm, Communicator, DataType, Error, Group, Kind, LogSink, Result};
 
 use super::{List, SHORT, all_reduce, assert_works, scenarios, send};
 use crate::suite::case::Case;
@@ -25,7 +26,11 @@ pub fn add_to(list: &mut List) {
     list.add_for_host(&[Hosts("a a b b c")], scenarios![a_timeout_in_a_ring_names_the_late_rank_and_no_neighbour]);
     list.add_for_host(
         &[Processes(2), Hosts("a b")],
-        scenarios![receives_that_nobody_waits_on_are_no_cycle, a_rank_that_left_over_another_failure_says_so],
+        scenarios![
+            receives_that_nobody_waits_on_are_no_cycle,
+            a_rank_that_left_over_another_failure_says_so,
+            a_log_that_is_blocked_holds_no_error_up
+        ],
     );
 }
 
@@ -153,4 +158,22 @@ fn a_rank_that_left_over_another_failure_says_so(rank: &Rank) {
         );
     }
     drop(second);
+}
+
+/// As when a sink needs the interpreter's lock, which the caller holds.
+fn a_log_that_is_blocked_holds_no_error_up(rank: &Rank) {
+    static LOCK: Mutex<()> = Mutex::new(());
+    let mut config = rank.config();
+    config.log_sink = Some(LogSink::new(|_, _, _| drop(LOCK.lock())));
+    (config.warn_after, config.timeout) = (Duration::from_millis(100), (rank.rank == 0).then_some(PATIENCE));
+    rank.meet();
+    let comm = rank.try_join(&config).unwrap();
+    let _held = LOCK.lock();
+    if rank.rank == 0 {
+        let result = rank.stage(send(1, SHORT)).run(&comm);
+        assert!(matches!(result, Err(Error::Timeout { rank: 1, .. })), "{result:?}");
+    }
+    wait_until(|| comm.check().is_err());
+    comm.abort();
+    rank.meet();
 }

@@ -20,6 +20,7 @@ pub fn add_to(list: &mut List) {
         ],
     );
     list.add_for_host(&[Hosts("a b c d e f")], scenarios![counts_that_lead_to_other_algorithms_are_named]);
+    list.add_for_host(&[Hosts("aaaaaaaa bbbbbbbb cccccccc dddddddd")], scenarios![a_wrong_host_is_no_majority]);
 }
 
 fn join(rank: &Rank, adjust: impl FnOnce(&mut Config)) -> (Communicator, Transcript) {
@@ -69,7 +70,7 @@ fn a_skipped_or_swapped_call_names_the_odd_rank(rank: &Rank) {
         let error = assert_all_report(rank, &comm, own, "call 2: ranks 0, 2 called broadcast, rank 1 called reduce");
         assert_eq!(error.culprits(), [1]);
         let second = if rank.rank == 1 { "reduce of 4 i32, sum, root 1" } else { "broadcast of 4 i32, root 1" };
-        assert_eq!(log.with("recent calls"), [format!("recent calls: call 1 (barrier); call 2 ({second})")]);
+        assert_eq!(log.wait_for("recent calls"), format!("recent calls: call 1 (barrier); call 2 ({second})"));
         assert_eq!(log.with(&error.to_string()).len(), 1);
     }
 }
@@ -119,4 +120,13 @@ fn counts_that_lead_to_other_algorithms_are_named(rank: &Rank) {
         own,
         "call 1: ranks 0-2, 4-5 passed 1 elements to all_reduce, rank 3 passed 4194304",
     );
+}
+
+fn a_wrong_host_is_no_majority(rank: &Rank) {
+    let (comm, _) = join(rank, |config| config.network = Some(NetworkSpeed::new(Duration::ZERO, 1 << 30)));
+    let root = if rank.rank < 8 { 8 } else { 0 };
+    let error = comm.broadcast(&mut [0u8], root).unwrap_err();
+    let culprits = error.culprits();
+    assert!(!culprits.is_empty() && culprits.iter().all(|&culprit| culprit < 8), "{error}");
+    rank.meet();
 }
