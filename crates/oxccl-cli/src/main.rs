@@ -4,6 +4,7 @@ mod bench;
 mod failure;
 mod launch;
 mod run;
+mod status;
 
 use std::process::ExitCode;
 
@@ -20,6 +21,8 @@ enum Command {
     Run(run::Options),
     /// Time and check a collective over a range of sizes
     Bench(bench::Options),
+    /// Show the jobs on this host: who waits for whom, and the stragglers
+    Status(status::Options),
     #[command(flatten)]
     Internal(Internal),
 }
@@ -37,6 +40,7 @@ fn main() -> ExitCode {
     let outcome = match Command::try_parse() {
         Ok(Command::Run(options)) => run::run(&options),
         Ok(Command::Bench(options)) => bench::bench(&options),
+        Ok(Command::Status(options)) => status::status(&options),
         Ok(Command::Internal(Internal::BenchRank(options))) => bench::process_rank(&options),
         Ok(Command::Internal(Internal::Keeper)) => launch::keeper::keep(),
         Err(help) if !help.use_stderr() || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {

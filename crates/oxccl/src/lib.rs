@@ -35,6 +35,8 @@ mod log;
 mod memory;
 mod net;
 mod pipeline;
+#[doc(hidden)]
+pub mod status;
 
 pub use bootstrap::UniqueId;
 pub use buffer::{Buffer, BufferMut, Buffers, Host, View};
@@ -50,3 +52,4 @@ pub use memory::SharedBuffer;
 pub use oxccl_fold::Isa;
 pub use oxccl_plan::{Algorithm, Algorithms, DataType, Kind, UnknownName};
 pub use pipeline::{InPipeline, Peer, Pipeline, World};
+pub use status::{RankWaits, WaitStatistics};

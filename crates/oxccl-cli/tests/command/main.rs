@@ -4,3 +4,4 @@ mod bench;
 mod member;
 mod run;
 mod running;
+mod status;

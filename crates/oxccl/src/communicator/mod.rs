@@ -11,6 +11,7 @@ mod scope;
 mod shrink;
 mod split;
 mod start;
+mod statistics;
 mod stream;
 mod survey;
 

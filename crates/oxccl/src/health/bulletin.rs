@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::board::BULLETIN_BYTES;
-use super::{Health, Record, Trail, ranks_of_process};
+use super::{Departure, Health, Record, Trail, ranks_of_process};
 use crate::memory::ProcessId;
 
 const NOTICE_BYTES: usize = 1 << 10;
@@ -57,6 +57,7 @@ pub(crate) struct Activity {
     pub waited: Duration,
     pub calls_waited: u64,
     pub failure: Option<String>,
+    pub has_aborted: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -79,8 +80,8 @@ pub(super) struct Portrait {
 }
 
 impl Portrait {
-    pub(super) fn new(communicator: u64, rank: usize, ranks: usize) -> Self {
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    pub(super) fn new(communicator: u64, rank: usize, ranks: usize, host_id: Option<&str>) -> Self {
+        let host = host_id.map_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned(), shorten);
         Self {
             identity: Identity { host, pid: std::process::id(), process: ProcessId::current(), gpu: None },
             activity: Activity { communicator, rank, ranks, ..Activity::default() },
@@ -143,6 +144,7 @@ impl Health {
         let glance = |health: &Health| {
             let portrait = health.portrait();
             let mut activity = Activity { failure: health.failure_in_words(), ..portrait.activity.clone() };
+            activity.has_aborted = health.departure(health.rank) == Some(Departure::Aborted);
             activity.stalls.truncate(MOST_STALLS);
             activity.stalls.iter_mut().for_each(|stall| stall.peers.truncate(MOST_PEERS));
             (activity, portrait.trail.clone())

@@ -116,7 +116,7 @@ impl Health {
             failed_at: OnceLock::new(),
             herald: OnceLock::new(),
             witnesses: Mutex::default(),
-            portrait: Mutex::new(Portrait::new(communicator, rank, ranks)),
+            portrait: Mutex::new(Portrait::new(communicator, rank, ranks, config.host_id.as_deref())),
             posting: Mutex::default(),
             heard: Mutex::default(),
             unread: Mutex::default(),

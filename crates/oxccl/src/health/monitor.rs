@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use super::stalls::Stalls;
 use super::{Departure, Health, Record, lock};
 use crate::memory::PerProcess;
-use crate::{Error, Result, background};
+use crate::{Error, Result, background, status};
 
 pub(super) const TICK: Duration = Duration::from_millis(50);
 /// The most that a tick adds to the monitor's clock. The rest was a pause of this process, and perhaps of the whole job,
@@ -24,6 +24,7 @@ const HEARTBEAT: Duration = Duration::from_millis(500);
 pub(crate) struct Monitor {
     health: Arc<Health>,
     thread: Option<(Sender<()>, JoinHandle<()>)>,
+    _status: Option<Arc<status::Server>>,
 }
 
 fn register() -> &'static Mutex<Vec<Weak<Health>>> {
@@ -39,7 +40,7 @@ pub(crate) fn ranks_of_process() -> Vec<Arc<Health>> {
 impl Monitor {
     /// Once this returns, the ranks of this host will notice if this process ends. A rank that is alone gets no thread.
     pub(crate) fn start(health: &Arc<Health>) -> Result<Self> {
-        let mut monitor = Self { health: Arc::clone(health), thread: None };
+        let mut monitor = Self { health: Arc::clone(health), thread: None, _status: None };
         if health.ranks == 1 {
             return Ok(monitor);
         }
@@ -59,6 +60,7 @@ impl Monitor {
         });
         monitor.thread = Some((stop, thread.map_err(Error::system("start the monitor's thread"))?));
         lock(register()).push(Arc::downgrade(health));
+        monitor._status = status::Server::share(&health.log);
         let _ = is_ready.recv();
         Ok(monitor)
     }

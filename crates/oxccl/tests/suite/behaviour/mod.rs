@@ -29,6 +29,7 @@ mod start;
 mod strangers;
 mod surroundings;
 mod training;
+mod stragglers;
 mod typed;
 
 use oxccl::{Calls, Communicator, DataType, Kind};
@@ -109,6 +110,7 @@ pub fn tests(memory: Memory) -> Vec<Test> {
     false_starts::add_to(&mut list);
     escapes::add_to(&mut list);
     cuts::add_to(&mut list);
+    stragglers::add_to(&mut list);
     sends::add_to(&mut list);
     groups::add_to(&mut list);
     scopes::add_to(&mut list);

@@ -1,0 +1,74 @@
+//! Numbers, times and sets, as people read them.
+
+use std::time::Duration;
+
+/// "1 rank", "2 processes".
+pub fn count(number: usize, noun: &str) -> String {
+    let ending = if number == 1 {
+        ""
+    } else if noun.ends_with('s') {
+        "es"
+    } else {
+        "s"
+    };
+    format!("{number} {noun}{ending}")
+}
+
+/// "1-4,7", from numbers in order. After `most` runs, it says how many numbers are left.
+pub fn runs(numbers: &[usize], most: usize) -> String {
+    let mut runs = numbers.chunk_by(|a, b| a.checked_add(1) == Some(*b));
+    let name = |run: &[usize]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run.iter().map(usize::to_string).collect(),
+    };
+    let shown = runs.by_ref().take(most).map(name).collect::<Vec<_>>().join(",");
+    match runs.flatten().count() {
+        0 => shown,
+        left => format!("{shown} and {left} more"),
+    }
+}
+
+/// "rank 3", "ranks 1-4,7".
+pub fn ranks(ranks: &[usize]) -> String {
+    format!("{} {}", if ranks.len() == 1 { "rank" } else { "ranks" }, runs(ranks, 4))
+}
+
+pub fn time(time: Duration) -> String {
+    match time.as_secs() {
+        0 => format!("{} ms", time.as_millis()),
+        1..10 => format!("{:.1} s", time.as_secs_f64()),
+        seconds @ 10..120 => format!("{seconds} s"),
+        seconds @ 120..7200 => format!("{} min", seconds / 60),
+        seconds => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+pub fn percent(part: u64, whole: u64) -> String {
+    format!("{:.0}%", 100.0 * part as f64 / whole.max(1) as f64)
+}
+
+/// The start of a communicator's ID.
+pub fn short_id(id: u64) -> String {
+    format!("{:08x}", id >> 32)
+}
+
+pub fn clip(text: &str, width: usize) -> String {
+    match text.char_indices().nth(width) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sets_and_times_stay_short() {
+        assert_eq!(runs(&[1, 2, 3, 7, 9, 10, 12], 2), "1-3,7 and 3 more");
+        assert_eq!([ranks(&[3]), ranks(&[0, 1, usize::MAX])], ["rank 3", "ranks 0-1,18446744073709551615"]);
+        let times = [40, 1540, 75_000, 600_000, 7_500_000].map(Duration::from_millis).map(time);
+        assert_eq!(times, ["40 ms", "1.5 s", "75 s", "10 min", "2 h 5 min"]);
+        assert_eq!([clip("äöü", 2), clip("äö", 2)], ["äö...", "äö"]);
+    }
+}
