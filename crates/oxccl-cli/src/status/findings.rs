@@ -87,9 +87,10 @@ fn awaited_rank(job: &Job, place: Place) -> Finding {
     if let Some(wait) = waits.into_iter().max_by_key(|wait| wait.waiting) {
         lines.push(format!("  Awaited:   {} by {}, in {}", time(wait.waiting), words::ranks(&waiters), wait.call.text));
     }
-    if let Some(rank) = rank.filter(|rank| rank.host.is_some()) {
+    if let Some(rank) = rank.filter(|rank| rank.since_call.is_some()) {
         let since = rank.since_call.filter(|_| rank.state.answers()).map(|since| format!("{} ago, ", time(since)));
-        let call = rank.last_call.as_ref().map(|call| since.unwrap_or_default() + &call.text);
+        let since = since.unwrap_or("as last heard, ".into());
+        let call = rank.last_call.as_ref().map(|call| since + &call.text);
         lines.push(format!("  Last call: {}", call.unwrap_or("none yet".into())));
     }
     lines

@@ -1,18 +1,23 @@
 //! A communicator's table. In a large one, like ranks share a row, so that the odd one stands out.
 
+use std::collections::BTreeSet;
+
 use oxccl::status::{Call, Job, JobState, Membership, Rank, RankState, Wait};
 
 use super::table::Table;
-use super::words::{self, count, percent, runs, time};
+use super::words::{self, count, percent, runs, short_id, time};
 
 /// Up to here, each rank has a row of its own.
 const FEW_RANKS: usize = 8;
+/// The share of fewer calls says nothing.
+const FEW_CALLS: u64 = 16;
 
 /// What ranks that share a row have in common.
 #[derive(PartialEq)]
 struct Likeness<'a> {
     state: RankState,
     mark: Option<&'static str>,
+    waits_elsewhere: bool,
     call: Option<&'a Call>,
     /// A rank that is to blame has its row to itself.
     alone: Option<usize>,
@@ -52,7 +57,13 @@ fn likeness<'a>(job: &Job, communicator: &Membership, rank: &'a Rank) -> Likenes
     // The ranks of a job that moves are seen at different calls.
     let moves = job.state == JobState::Running && rank.state == RankState::Running;
     let alone = (is_awaited && job.awaited.len() <= FEW_RANKS).then_some(rank.rank);
-    Likeness { state: rank.state, mark, call: current_call(rank).filter(|_| !moves), alone }
+    Likeness {
+        state: rank.state,
+        mark,
+        waits_elsewhere: rank.waits_in.is_some(),
+        call: current_call(rank).filter(|_| !moves),
+        alone,
+    }
 }
 
 /// The wait that holds `rank` up, or did when it last spoke.
@@ -66,8 +77,10 @@ fn current_call(rank: &Rank) -> Option<&Call> {
 
 fn row(ranks: &[&Rank], mark: Option<&str>) -> [String; 7] {
     let numbers: Vec<_> = ranks.iter().map(|rank| rank.rank).collect();
+    let elsewhere = |rank: &&Rank| Some((&None, short_id(rank.waits_in?.communicator)));
     let state = match ranks[0].state {
-        RankState::Running => mark.unwrap_or("running").into(),
+        RankState::Running => sum_up(ranks.iter().map(elsewhere), "other communicator")
+            .map_or(mark.unwrap_or("running").into(), |other| format!("waits in {other}")),
         RankState::Waiting => waits(&ranks.iter().filter_map(|rank| current_wait(rank)).collect::<Vec<_>>()),
         RankState::Failed => "failed".into(),
         RankState::Silent => "DOES NOT ANSWER".into(),
@@ -83,7 +96,7 @@ fn row(ranks: &[&Rank], mark: Option<&str>) -> [String; 7] {
         sum_up(ranks.iter().map(|rank| Some((&rank.host, rank.host.clone()?))), "host").unwrap_or("?".into()),
         sum_up(ranks.iter().map(|rank| Some((&rank.host, pid(rank)?))), "process").unwrap_or("?".into()),
         sum_up(ranks.iter().map(|rank| Some((&rank.host, rank.gpu.clone()?))), "GPU").unwrap_or_default(),
-        if calls > 0 { percent(waited, calls) } else { String::new() },
+        if calls / ranks.len() as u64 >= FEW_CALLS { percent(waited, calls) } else { String::new() },
         state,
         call(ranks),
     ]
@@ -91,7 +104,7 @@ fn row(ranks: &[&Rank], mark: Option<&str>) -> [String; 7] {
 
 /// The one name that `values` have, or how many differ. They differ if their hosts do.
 fn sum_up<'a>(values: impl Iterator<Item = Option<(&'a Option<String>, String)>>, noun: &str) -> Option<String> {
-    let mut values: std::collections::BTreeSet<_> = values.flatten().collect();
+    let mut values: BTreeSet<_> = values.flatten().collect();
     if values.len() > 1 { Some(count(values.len(), noun)) } else { values.pop_first().map(|(_, name)| name) }
 }
 
@@ -115,12 +128,12 @@ fn waits(waits: &[&Wait]) -> String {
 fn call(ranks: &[&Rank]) -> String {
     let calls = ranks.iter().filter_map(|&rank| Some((rank, current_call(rank)?)));
     let Some((rank, call)) = calls.min_by_key(|(_, call)| call.number) else {
-        return if ranks[0].host.is_some() { "none yet".into() } else { "?".into() };
+        return if ranks[0].since_call.is_some() { "none yet".into() } else { "?".into() };
     };
     match rank.since_call.filter(|&since| since >= Wait::NOTABLE && rank.state.answers()) {
         _ if rank.state.answers() && current_wait(rank).is_some() => call.text.clone(),
         Some(since) => format!("last, {} ago: {}", time(since), call.text),
         None if rank.state.answers() => call.text.clone(),
-        None => format!("last: {}", call.text),
+        None => format!("last heard: {}", call.text),
     }
 }

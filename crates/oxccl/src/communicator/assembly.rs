@@ -7,7 +7,7 @@ use oxccl_fold::Isa;
 use oxccl_plan::{Capacity, Hosts};
 
 use crate::bootstrap::Meeting;
-use crate::health::{Health, Monitor, Roster};
+use crate::health::{Health, Monitor, Roster, Whereabouts};
 use crate::link::{Adapters, Card, Neighbour, Patience, Rdma, Routes, SharedMemory};
 use crate::net::{Directory, Switchboard};
 use crate::{Config, Error, Result, UniqueId, host};
@@ -18,6 +18,7 @@ pub(super) struct Acquaintance {
     /// Its place among the ranks in its process.
     pub seat: usize,
     pub hosts: Arc<Hosts>,
+    pub whereabouts: Whereabouts,
     pub id: UniqueId,
     /// The files that [`create_files`] made for this host.
     pub roster: OwnedFd,
@@ -59,7 +60,7 @@ fn connect(
     rdma: Option<(Adapters, Vec<Card>)>,
     config: &Config,
 ) -> Result<(Arc<Health>, Arc<host::Executor>, Monitor)> {
-    let Acquaintance { rank, seat, hosts, id, roster, links, neighbours, crowded, network } = acquaintance;
+    let Acquaintance { rank, seat, hosts, whereabouts, id, roster, links, neighbours, crowded, network } = acquaintance;
     let isa = config.simd.unwrap_or_else(Isa::best);
     if !Isa::available().contains(&isa) {
         return Err(Error::InvalidArgument(format!("this CPU lacks the instruction set {isa}")));
@@ -74,6 +75,7 @@ fn connect(
     let communicator = u64::from_le_bytes(std::array::from_fn(|index| name[index]));
     let config = &Config { seat: config.seat.or(Some(seat)), ..config.clone() };
     let health = Arc::new(Health::new(communicator, rank, Arc::clone(&hosts), roster, config));
+    health.whereabouts.get_or_init(|| whereabouts);
     let monitor = Monitor::start(&health)?;
 
     let switchboard =

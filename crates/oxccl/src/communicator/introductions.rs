@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::assembly::{self, Acquaintance};
 use crate::bootstrap::Meeting;
+use crate::health::{Home, Whereabouts};
 use crate::link::Neighbour;
 use crate::memory::ProcessId;
 use crate::memory::heap::{self, PeerHeap};
@@ -24,7 +25,7 @@ struct Introduction {
     /// A digest of the [`shared_settings`].
     settings: [u8; 8],
     machine: [u8; 8],
-    process: ProcessId,
+    home: Home,
     cores: CoreSpan,
 }
 
@@ -48,11 +49,10 @@ pub(super) fn make(world: &mut Meeting, rank: usize, config: &Config) -> Result<
     // Where the cores cannot be learned, none are claimed, and waiters yield.
     let allowed = sched_getaffinity(None).unwrap_or_default();
     let cores: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
-    let (settings, machine, process) = (shared_settings(config), net::machine(), ProcessId::current());
+    let (settings, machine, home) = (shared_settings(config), net::machine(), Home::own(config));
     let digest = blake3::hash(settings.join("\n").as_bytes());
     let digest = std::array::from_fn(|index| digest.as_bytes()[index]);
-    let everyone =
-        world.gather(Ok(Introduction { settings: digest, machine, process, cores: CoreSpan::of(&cores) }))?;
+    let everyone = world.gather(Ok(Introduction { settings: digest, machine, home, cores: CoreSpan::of(&cores) }))?;
     if let Some(odd) = everyone.iter().position(|other| other.settings != everyone[0].settings) {
         let all = world.gather(Ok(if rank == 0 || rank == odd { settings } else { Vec::new() }))?;
         let (first, other) = all[0].iter().zip(&all[odd]).find(|(a, b)| a != b).unzip();
@@ -71,8 +71,21 @@ pub(super) fn make(world: &mut Meeting, rank: usize, config: &Config) -> Result<
 
     let needs_network = hosts.ranks() > 1 && (hosts.count() > 1 || !config.shared_memory);
     let network = needs_network.then(|| list_endpoints(world, config)).transpose()?;
-    let seat = everyone[..rank].iter().filter(|other| other.process == process).count();
-    Ok(Acquaintance { rank, seat, hosts, id: world.session(), roster, links, neighbours, crowded, network })
+    let homes: Vec<_> = everyone.into_iter().map(|other| other.home).collect();
+    let seat = homes[..rank].iter().filter(|other| other.process == ProcessId::current()).count();
+    let whereabouts = Whereabouts::new(&hosts, &homes);
+    Ok(Acquaintance {
+        rank,
+        seat,
+        hosts,
+        whereabouts,
+        id: world.session(),
+        roster,
+        links,
+        neighbours,
+        crowded,
+        network,
+    })
 }
 
 /// Those that must be the same on all ranks, each as `name=value`.

@@ -80,10 +80,9 @@ pub(super) struct Portrait {
 }
 
 impl Portrait {
-    pub(super) fn new(communicator: u64, rank: usize, ranks: usize, host_id: Option<&str>) -> Self {
-        let host = host_id.map_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned(), shorten);
+    pub(super) fn new(communicator: u64, rank: usize, ranks: usize, identity: Identity) -> Self {
         Self {
-            identity: Identity { host, pid: std::process::id(), process: ProcessId::current(), gpu: None },
+            identity,
             activity: Activity { communicator, rank, ranks, ..Activity::default() },
             trail: Trail::default(),
             witnessed: Vec::new(),

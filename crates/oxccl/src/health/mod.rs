@@ -16,6 +16,7 @@ mod roster;
 mod stalls;
 mod trail;
 mod verdict;
+mod whereabouts;
 mod witness;
 
 use std::collections::{BTreeSet, HashMap};
@@ -37,6 +38,7 @@ pub(crate) use record::Record;
 pub(crate) use roster::{GPU_LANES, MAX_GPU_RANKS, Roster, Status};
 pub(crate) use trail::Trail;
 use verdict::Verdict;
+pub(crate) use whereabouts::{Home, Whereabouts};
 use witness::Tally;
 pub(crate) use witness::{Wait, Witness};
 
@@ -57,6 +59,7 @@ pub(crate) struct Health {
     pub log: Log,
     pub limits: Limits,
     pub tally: Tally,
+    pub whereabouts: OnceLock<Whereabouts>,
     calls: AtomicU64,
     /// The number before the first call's.
     numbers_skipped: u64,
@@ -106,6 +109,7 @@ impl Health {
                 mismatch_poll: config.mismatch_poll,
             },
             tally: Tally::default(),
+            whereabouts: OnceLock::new(),
             calls: AtomicU64::new(numbers_skipped),
             numbers_skipped,
             is_recording: AtomicBool::new(true),
@@ -116,7 +120,7 @@ impl Health {
             failed_at: OnceLock::new(),
             herald: OnceLock::new(),
             witnesses: Mutex::default(),
-            portrait: Mutex::new(Portrait::new(communicator, rank, ranks, config.host_id.as_deref())),
+            portrait: Mutex::new(Portrait::new(communicator, rank, ranks, Home::own(config).into_identity())),
             posting: Mutex::default(),
             heard: Mutex::default(),
             unread: Mutex::default(),

@@ -11,6 +11,8 @@ use super::{Job, JobState, Membership, Place, Process, Rank, RankState};
 const MAX_RANKS: usize = 1 << 16;
 /// Over all communicators of a job.
 const MAX_PLACES: usize = 1 << 20;
+/// More communicators than a rank has room to tell of.
+const MAX_SEATS: usize = 1 << 10;
 
 /// All that has been heard of one job.
 #[derive(Default)]
@@ -32,7 +34,7 @@ impl Sightings {
 
     pub(super) fn add(&mut self, Sighting { process, seats }: Sighting) {
         let mut party = Vec::new();
-        for Seat { communicator, size, rank } in seats.into_iter().take(MAX_PLACES - self.ranks.len()) {
+        for Seat { communicator, size, rank } in seats.into_iter().take(MAX_SEATS.min(MAX_PLACES - self.ranks.len())) {
             if rank.rank < *self.sizes.entry(communicator).or_insert(size.min(MAX_RANKS)) {
                 let place = Place { communicator, rank: rank.rank };
                 // What a rank last said in one communicator is no match for what it says now in another.
@@ -67,9 +69,10 @@ impl Sightings {
         let waiting = waits.map(|wait| wait.waiting).max();
 
         let mut ranks = BTreeMap::<_, Vec<_>>::new();
-        for (place, (rank, _)) in self.ranks {
+        for (&place, (rank, _)) in &self.ranks {
+            let waits_in = self.holding_up(place).into_iter().find(|&other| other != place);
             let local_pid = rank.process.and_then(|process| pids.get(&process).copied());
-            ranks.entry(place.communicator).or_default().push(Rank { local_pid, ..rank });
+            ranks.entry(place.communicator).or_default().push(Rank { local_pid, waits_in, ..rank.clone() });
         }
         let mut communicators: Vec<_> =
             ranks.into_iter().map(|(id, all)| membership(id, self.sizes[&id], all)).collect();

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize, Serializer};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Processes that are joined by communicators.
 #[derive(Clone, Debug, Serialize)]
@@ -58,11 +59,11 @@ pub struct Process {
 }
 
 /// A rank of a communicator.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Place {
     /// Its [ID](Membership::id).
-    #[serde(serialize_with = "hexadecimal")]
+    #[serde(with = "hexadecimal")]
     pub communicator: u64,
     /// The rank.
     pub rank: usize,
@@ -73,7 +74,7 @@ pub struct Place {
 #[non_exhaustive]
 pub struct Membership {
     /// The same on all its ranks, and no secret.
-    #[serde(serialize_with = "hexadecimal")]
+    #[serde(with = "hexadecimal")]
     pub id: u64,
     /// How many ranks it has.
     pub size: usize,
@@ -108,6 +109,8 @@ pub struct Rank {
     pub since_call: Option<Duration>,
     /// Its calls that have not ended, the one that holds it up most first.
     pub waits: Vec<Wait>,
+    /// Where it is waiting, if it is running here and waiting in another communicator.
+    pub waits_in: Option<Place>,
     /// How many collectives it has made.
     pub calls: u64,
     /// In how many it waited.
@@ -193,13 +196,19 @@ impl Membership {
 }
 
 /// Many readers of JSON round a number of 64 bits.
-fn hexadecimal<S: Serializer>(id: &u64, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(&format_args!("{id:016x}"))
+mod hexadecimal {
+    use super::*;
+
+    pub fn serialize<S: Serializer>(id: &u64, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&format!("{id:016x}"))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+        u64::from_str_radix(&String::deserialize(deserializer)?, 16).map_err(Error::custom)
+    }
 }
 
 mod seconds {
-    use serde::de::{Deserializer, Error};
-
     use super::*;
 
     pub fn serialize<S: Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
@@ -212,8 +221,6 @@ mod seconds {
 }
 
 mod optional_seconds {
-    use serde::Deserializer;
-
     use super::*;
 
     #[derive(Serialize, Deserialize)]

@@ -55,11 +55,11 @@ fn sighting(health: &Health, rank: usize, Answer { presence, bulletin }: Answer)
         Presence::Gone(Departure::Lost) => Some(RankState::Exited),
     };
     let Some(mut bulletin) = bulletin else {
-        let rank = Rank { rank, state: absence.unwrap_or_default(), ..Rank::default() };
-        return Sighting {
-            process: None,
-            seats: vec![Seat { communicator: health.communicator, size: health.ranks, rank }],
-        };
+        let identity = health.identity_of(rank);
+        let (pid, process) = identity.as_ref().map(|identity| (identity.pid, key(identity.process))).unzip();
+        let host = identity.map(|identity| identity.host);
+        let rank = Rank { rank, state: absence.unwrap_or_default(), host, pid, ..Rank::default() };
+        return Sighting { process, seats: vec![Seat { communicator: health.communicator, size: health.ranks, rank }] };
     };
     // A rank that has left one communicator may have gone on in the others since.
     if matches!(absence, Some(RankState::Closed | RankState::Aborted)) {

@@ -83,10 +83,12 @@ fn a_wait_is_traced_into_a_communicator_with_no_rank_on_this_host() {
         // Another user's processes are as far out of the command's reach as another host's.
         let ranks = [1001, 1001, 1002, 1002].map(|uid| format!("OXCCL_HOSTID=host{uid} {}", as_user(uid)));
         let job = Job::start_through("halves", &ranks);
-        await_job(&format!("--pid {}", job.pid(0)), |seen| awaited(seen) == json!([1]));
+        await_job(&format!("--pid {}", job.pid(0)), |seen| seen["awaited"].to_string().contains(r#""rank":1"#));
         let [seen] = &jobs(&status_through(&as_user(1001), "--json"))[..] else { panic!("there is one job") };
         let communicators = seen["communicators"].as_array().unwrap();
-        let far = communicators.iter().find(|far| far["id"] == seen["awaited"][0]["communicator"]).unwrap();
+        let far = communicators.iter().find(|far| far["ranks"][0]["host"] == "host1002").unwrap();
+        assert_eq!(each(seen, "waits_in")[2], json!({"communicator": far["id"], "rank": 0}));
+        assert!(seen["awaited"].as_array().unwrap().contains(&json!({"communicator": far["id"], "rank": 1})));
         assert_eq!((communicators.len(), &far["size"]), (3, &json!(2)));
         assert_eq!((&far["ranks"][1]["pid"], &far["ranks"][1]["local_pid"]), (&json!(job.pid(3)), &json!(null)));
     });

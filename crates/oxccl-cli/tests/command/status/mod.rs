@@ -54,7 +54,7 @@ fn a_healthy_job_has_every_field_that_programs_rely_on() {
         assert_eq!(fields(&rank["last_call"]), "number text");
         assert_eq!(
             fields(rank),
-            "calls calls_waited failure gpu host last_call local_pid pid rank since_call_s state waited_s waits"
+            "calls calls_waited failure gpu host last_call local_pid pid rank since_call_s state waited_s waits waits_in"
         );
         assert_shows(&status(""), 0, &["State: running", "Size: 2 ranks on 1 host", "all_reduce"]);
     });
@@ -74,7 +74,7 @@ fn a_late_rank_is_named_with_its_host_and_last_call() {
             let wait = &each(&seen, "waits")[0][0];
             assert!(wait["call"]["number"] == 2 && wait["blocks"] == true && wait["waiting_s"].as_f64() >= Some(1.0));
             let host = each(&seen, "host")[2].as_str().unwrap().to_owned();
-            assert!(count == 1 || host.contains('b'), "{host}");
+            assert!(count == 1 || host == "b", "{host}");
             let blame = format!("Rank 2 (pid {} on {host}) is late", job.pid(2));
             assert_shows(&status(&format!("--pid {}", job.pid(0))), 0, &["State: waiting for", &blame, "for rank 2"]);
         }
@@ -89,7 +89,11 @@ fn two_communicators_entered_in_opposite_orders_are_a_cycle() {
             let seen = await_job("", |seen| seen["state"] == "deadlocked");
             let [first, second] = &seen["cycle"].as_array().unwrap()[..] else { panic!("{seen}") };
             assert!(first["communicator"] != second["communicator"] && first["rank"] != second["rank"], "{seen}");
-            assert_shows(&status(""), 1, &["State: deadlocked", "in a cycle", "waits for rank 0", "waits for rank 1"]);
+            assert_shows(
+                &status(""),
+                1,
+                &["State: deadlocked", "in a cycle", "waits for rank 0", "waits for rank 1", "waits in"],
+            );
         }
     });
 }
@@ -105,7 +109,7 @@ fn a_stopped_rank_is_described_by_the_others() {
             let seen = await_job(&pid, |seen| each(seen, "state") == json!(["waiting", "waiting", "silent"]));
             assert_eq!((awaited(&seen), &each(&seen, "local_pid")[2]), (json!([2]), &json!(job.pid(2))));
             let stopped = format!("Process {} is stopped by a signal", job.pid(2));
-            assert_shows(&status(&pid), 0, &["DOES NOT ANSWER last: call", &stopped]);
+            assert_shows(&status(&pid), 0, &["DOES NOT ANSWER last heard: call", &stopped]);
 
             job.0[..2].iter().for_each(|process| process.signal(Signal::STOP));
             await_job(&pid, |seen| seen["state"] == "unknown" && seen["processes"].as_array().unwrap().len() == 3);
@@ -123,10 +127,15 @@ fn the_pid_of_a_killed_rank_still_finds_its_job() {
         for hosts in [ONE_HOST, TWO_HOSTS] {
             let job = Job::start_through("steady", &hosts);
             let pid = format!("--pid {}", job.pid(2));
-            await_job(&pid, |seen| each(seen, "calls")[2].as_u64() > Some(50));
+            // Perhaps before any other host has had its bulletin.
             job.0[2].signal(Signal::KILL);
-            await_job(&pid, |seen| each(seen, "state") == json!(["failed", "failed", "exited"]));
-            assert_shows(&status(&pid), 1, &["State: failed", "has failed:", "rank 2 exited", "EXITED last: call"]);
+            let seen = await_job(&pid, |seen| each(seen, "state") == json!(["failed", "failed", "exited"]));
+            assert!(hosts == ONE_HOST || each(&seen, "host") == json!(["a", "a", "b"]), "{seen}");
+            assert_shows(
+                &status(&pid),
+                1,
+                &["State: failed", "has failed:", "rank 2 exited", &format!("{} EXITED", job.pid(2))],
+            );
         }
     });
 }

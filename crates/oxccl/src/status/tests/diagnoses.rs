@@ -45,6 +45,7 @@ fn a_cycle_leaves_out_those_who_only_wait_for_it() {
     ]);
     assert_eq!((job.state, pairs(&job.awaited)), (JobState::Deadlocked, vec![]));
     assert_eq!(pairs(&job.cycle), [(1, 1), (2, 2)]);
+    assert_eq!(job.communicators[0].ranks[2].waits_in, Some(Place { communicator: 2, rank: 2 }));
 }
 
 #[test]
