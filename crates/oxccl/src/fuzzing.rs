@@ -9,7 +9,7 @@ use rustix::net::{Shutdown, shutdown};
 use serde::Serialize;
 
 use crate::net::{Connection, Socket};
-use crate::{bootstrap, communicator, health, launcher, link, net};
+use crate::{bootstrap, communicator, health, launcher, link, net, status};
 
 /// A target's body.
 pub type Target = fn(Input) -> bool;
@@ -30,6 +30,7 @@ pub const TARGETS: &[(&str, Target)] = &[
     ("bulletins", health::fuzz::bulletins),
     ("roster", health::fuzz::roster),
     ("shrink_notices", communicator::fuzz_notices),
+    ("status", status::fuzz::replies),
     ("pmi", launcher::fuzz::pmi),
     ("torch_store", launcher::fuzz::torch_store),
 ];

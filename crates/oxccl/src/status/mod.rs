@@ -8,6 +8,8 @@ mod client;
 mod credentials;
 mod diagnosis;
 mod discovery;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod job;
 mod protocol;
 mod report;
