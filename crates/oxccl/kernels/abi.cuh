@@ -55,9 +55,10 @@ struct Task {
     char* output;
     u64 output_bytes;
     u64 longest_slice;
-    u64 terms;  // Of its signature: from the lowest byte up, kind, type, operator and root.
+    u64 count;  // Of its signature.
+    u64 terms;  // The same: from the lowest byte up, kind, type, operator and root.
     u64 scalar;
-    u32 other_calls;  // With the collectives that have run on the GPU, this makes a collective's number.
+    u32 other_calls;  // With the head's counts, this makes a collective's number.
     u32 chunk_bytes;
     u16 first_step;
     u16 steps;
@@ -106,6 +107,38 @@ struct Report {
     Signature found;
 };
 
+// The signature of one of a rank's last collectives. A collective's *turn* counts those that have run on the GPU, from
+// 1, and picks its place among the notes. Each word has `turn / NOTES + 1` in its top byte, against torn reads.
+constexpr u32 NOTES = 32;
+constexpr u32 NOTE_WORDS = 3;
+struct Note {
+    u64 words[NOTE_WORDS];
+    u64 unused;
+};
+
+// The call in which a lane last had to wait. It still does if it lacks a peer.
+struct Stall {
+    u64 call;   // The turn of the first stripe. For a send or a receive, the count, with the type in the top byte.
+    u64 since;  // Changes with each new wait.
+};
+
+// The host suspects that `peer` made a call in host memory in place of this turn. It did, if it has no note of the turn.
+struct Doubt {
+    u64 turn;  // With DOUBTED, and written last.
+    u64 peer;
+    Signature expected;
+    Signature found;
+};
+
+constexpr u64 DOUBTED = 1ull << 32;
+
+// What a rank's kernels and its monitor tell each other. src/cuda/ledger.rs is the other side.
+struct Ledger {
+    Note notes[NOTES];
+    Stall stalls[LANES];
+    Doubt doubt;
+};
+
 // ---- A rank's scratch, which its peers map: a Head, a Port for each stripe and rank, then slots.
 
 struct Window {
@@ -117,20 +150,25 @@ struct Directory {
     const u32* failure;  // Not 0 once the communicator has failed.
     const char* gone;    // Rank 0's u32 that is not 0 once it has left. Each next rank's is `status_bytes` further.
     char* bells;         // Rank 0's u32 for each lane, on which its streams wait. The same.
+    u8* lacks;           // Rank 0's flags for the peers that it waits for, by edge and end. The same.
     u64 status_bytes;
     Report* report;
+    Ledger* ledger;
     u64 in_process;  // One bit for each rank of this process.
     u64 scratch_bytes;
     char* scratch[MAX_RANKS];
 };
 
 struct Head {
-    u32 failed;  // Once this is set, every call fails.
-    u32 calls;   // Collectives that have run.
+    u32 failed;   // Once this is set, every call fails.
+    u32 turns;    // Collectives that have run.
+    u32 skipped;  // Collectives that were refused since there are graphs.
+    u32 unused;
     Directory directory;
     u32 exits[LANES + 1];  // Counts the blocks that have left the kernel whose first lane this is.
     u32 probes[MAX_RANKS];
     Window windows[WINDOWS][MAX_RANKS];
+    Note notes[NOTES];
 };
 
 constexpr u32 PORTS = (sizeof(Head) + 127) / 128 * 128;
@@ -150,7 +188,8 @@ struct alignas(128) Edge {
 struct Cursor {
     u32 round;
     u16 task;
-    u16 step;
+    u8 step;
+    bool stalled;  // The host has been told that it waits here.
 };
 
 // What a stripe leaves behind when its block turns to something else.

@@ -11,6 +11,8 @@ constexpr u32 TRIES = 1024;
 
 // Runs the stripe's task from the cursor until it is done, or has to wait for longer than the stripe's patience.
 __device__ __forceinline__ Outcome run_task() {
+    // The threads that have edges go straight on.
+    if (role() >= PREPARER && stripe.lane.kind == COLLECTIVES && stripe.index == 0) note_collective();
     for (;; cursor() = {cursor().round + 1, cursor().task, 0}) {
         const u64 offset = phase::offset();
         if (offset >= stripe.task.longest_slice && offset != 0) break;
@@ -37,7 +39,7 @@ __device__ __forceinline__ Outcome run_stripe(const Lane& lane, u32 index, const
         if (outcome != DONE) return outcome;
     }
     if (thread() == WATCHER * MAX_RANKS && lane.kind == COLLECTIVES && index == 0) {
-        head_of(lane).calls = stripe.calls + lane.tasks;
+        head_of(lane).turns = stripe.turns + lane.tasks;
     }
     return DONE;
 }
@@ -91,7 +93,7 @@ __device__ __forceinline__ void execute(const Launch& launch) {
     const Task* tasks = reinterpret_cast<const Task*>(lanes + launch.lanes);
     const Step* steps = reinterpret_cast<const Step*>(tasks + launch.tasks);
 
-    u16 steps_done = 0;
+    u8 steps_done = 0;
     if (launch.start == BY_SHORTCUT) {
         // With one lane and one task, all three are at known places.
         const Task* task = reinterpret_cast<const Task*>(lanes + 1);
@@ -128,7 +130,15 @@ __device__ __forceinline__ void execute(const Launch& launch) {
         // The stream goes straight on to the last run if there is nothing to wait for, or a failure to find.
         const bool waits = ending.blocked && !ending.failed && !__syncthreads_or(may_wait_in_vain(lanes, launch.lanes));
         if (!waits && thread() == 0) store_relaxed(bell_of(*lanes, lanes->rank, lanes->index), 1);
-    } else if (ending.failed) {
+        return;
+    }
+    if (launch.start == RESUMED) {
+        // A peer may have cleared its flag just before an earlier run set it.
+        for (const Lane* lane = lanes; lane != lanes + launch.lanes; ++lane) {
+            if (has_edge(*lane)) store_relaxed(lack_of(*lane, lane->rank, role(), place()), 0);
+        }
+    }
+    if (ending.failed) {
         for (const Lane* lane = lanes; lane != lanes + launch.lanes; ++lane) {
             if (!__syncthreads_or(load_relaxed(&head_of(*lane).failed))) continue;
             for (u32 at = lane->first_task; at < lane->first_task + lane->tasks; ++at) {

@@ -37,8 +37,7 @@ __device__ __forceinline__ u32 bytes(const Step& step) {
 
 __device__ __forceinline__ Signature signature(const Step& step) {
     const bool is_numbered = stripe.lane.kind == COLLECTIVES && stripe.index == 0;
-    const u32 number = is_numbered ? stripe.task.other_calls + stripe.calls + cursor().task + 1 : 0;
-    return {number, step.count & LOW_56, stripe.task.terms};
+    return {is_numbered ? number() : 0, step.count & LOW_56, stripe.task.terms};
 }
 
 __device__ __forceinline__ u32 find_step_on_edge() {

@@ -30,7 +30,7 @@ __device__ __forceinline__ u32 take_shortcut(const Lane& lane, const Task& task,
     char* far_scratch = nullptr;
     bool stuck = false;
     if (is_rank) {
-        sent = own.counts[SENDER], received = own.counts[RECEIVER], calls = head.calls;
+        sent = own.counts[SENDER], received = own.counts[RECEIVER], calls = head.turns + head.skipped;
         far_scratch = head.directory.scratch[peer], scratch_bytes = head.directory.scratch_bytes;
         const bool failed = load_relaxed(&head.failed);
         // Pairs with the fence before a release.
@@ -59,13 +59,18 @@ __device__ __forceinline__ u32 take_shortcut(const Lane& lane, const Task& task,
                     at > scratch_bytes - bytes;
             source = far_scratch + at;
         } while (stuck && --tries != 0);
+    } else if (takes_notes() && blockIdx.x == 0) {
+        // This warp is idle while the first one waits.
+        const u32 own_turn = head.turns + 1;
+        if (thread() == THREADS - 1) stripe.turns = own_turn;
+        take_note(head, *head.directory.ledger, own_turn,
+                  {task.other_calls + head.skipped + own_turn, task.count, task.terms});
     }
     if (is_rank) {
         own.counts[SENDER] = sent + (posting.peers[SENDER] >> peer & 1);
         fold_sources[peer] = source;
         // What is needed after the fold, which would otherwise be spilled.
         stripe.own_ends[peer] = &own, stripe.far_ends[peer] = &far, stripe.counts[RECEIVER][peer] = received;
-        if (peer == 0) stripe.calls = calls;
     }
     if (__syncthreads_or(stuck)) return 1;
 
@@ -76,6 +81,6 @@ __device__ __forceinline__ u32 take_shortcut(const Lane& lane, const Task& task,
         fence();
         release();
     }
-    if (thread() == 0 && blockIdx.x == 0) head_of(lane).calls = stripe.calls + 1;
+    if (thread() == THREADS - 1 && blockIdx.x == 0) head_of(lane).turns = stripe.turns;
     return 2;
 }

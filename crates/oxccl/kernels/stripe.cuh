@@ -43,6 +43,12 @@ __device__ __forceinline__ u32* bell_of(const Lane& lane, u32 rank, u32 index) {
     return reinterpret_cast<u32*>(directory.bells + rank * directory.status_bytes) + index;
 }
 
+// The flag which says that `rank` waits for `peer` at this `end` of an edge of the kind that `lane` uses.
+__device__ __forceinline__ u8* lack_of(const Lane& lane, u32 rank, u32 end, u32 peer) {
+    const Directory& directory = head_of(lane).directory;
+    return directory.lacks + rank * directory.status_bytes + ((lane.kind != COLLECTIVES) * 2 + end) * MAX_RANKS + peer;
+}
+
 // Whether `rank` has left. If so, all that it sent is visible.
 __device__ __forceinline__ bool is_gone(const Lane& lane, u32 rank) {
     const Directory& directory = head_of(lane).directory;
@@ -75,7 +81,9 @@ struct Stripe {
     u32 index;
     Patience patience;
     // Copies of what is in the head.
-    u32 calls;
+    u32 turns;
+    u32 skipped;
+    Ledger* ledger;
     u64 in_process;
     u64 scratch_bytes;
     char* scratch[MAX_RANKS];
@@ -96,6 +104,10 @@ __device__ __forceinline__ Cursor& cursor() {
     return cursors[thread()];
 }
 
+// Of the collective that the cursor is at. Only the first stripe knows, as it counts them.
+__device__ __forceinline__ u32 turn() { return stripe.turns + cursor().task + 1; }
+__device__ __forceinline__ u32 number() { return stripe.task.other_calls + stripe.skipped + turn(); }
+
 // Makes this the block's stripe, as of the next barrier. Each role loads its own part, so it takes one trip to memory.
 __device__ __forceinline__ void enter_stripe(const Lane& lane, u32 index, Patience patience) {
     const Head& head = head_of(lane);
@@ -113,7 +125,9 @@ __device__ __forceinline__ void enter_stripe(const Lane& lane, u32 index, Patien
         stripe.lane = lane;
         stripe.index = index;
         stripe.patience = patience;
-        stripe.calls = head.calls;
+        stripe.turns = head.turns;
+        stripe.skipped = head.skipped;
+        stripe.ledger = head.directory.ledger;
         stripe.in_process = head.directory.in_process;
         stripe.scratch_bytes = head.directory.scratch_bytes;
     }

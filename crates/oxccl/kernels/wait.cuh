@@ -1,7 +1,7 @@
 // How a block waits for its stripe's peers, and how every such wait ends in a failure. The whole block calls these.
 #pragma once
 
-#include "edge.cuh"
+#include "stall.cuh"
 
 enum Outcome : u32 { DONE, BLOCKED, FAILED };
 
@@ -40,8 +40,11 @@ __device__ __forceinline__ Outcome wait(bool takes_part, Ready ready) {
     do {
         // A thread polls by itself: a barrier for each try would slow the polling down.
         for (u32 tries = stripe.patience.tries; missing && tries != 0; --tries) missing = !ready();
-        if (!__syncthreads_or(missing)) return DONE;
-        if (stripe.patience.attentive && has_failed(missing, ready)) return FAILED;
+        if (!__syncthreads_or(missing)) {
+            if (cursor().stalled) end_stall(takes_part);
+            return DONE;
+        }
     } while (stripe.patience.bell_plus_one && !leave_wants(missing, ready));
-    return BLOCKED;
+    if (stripe.patience.bell_plus_one || stripe.patience.attentive) show_stall(takes_part, missing);
+    return stripe.patience.attentive && has_failed(missing, ready) ? FAILED : BLOCKED;
 }

@@ -49,6 +49,10 @@ impl Signature {
         }
     }
 
+    pub(crate) fn is_collective(self) -> bool {
+        self.kind().is_some_and(Kind::is_collective)
+    }
+
     pub(crate) fn kind(self) -> Option<Kind> {
         Kind::ALL.get(usize::from(self.terms as u8)).copied()
     }

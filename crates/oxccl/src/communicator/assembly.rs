@@ -89,5 +89,5 @@ fn connect(
 
     let cutter = host::Cutter { hosts, capacity, shared_host: config.shared_memory.then_some(host) };
     let wiring = host::Wiring::new(Arc::clone(&health), Routes { shared, network }, cutter, isa, config.zero_copy);
-    Ok((health, Arc::new(host::Executor::new(wiring, Patience { crowded, timeout: None })), monitor))
+    Ok((health, Arc::new(host::Executor::new(wiring, Patience { crowded })), monitor))
 }

@@ -79,6 +79,9 @@ pub struct Config {
     /// For tests: the number of the first collective.
     #[doc(hidden)]
     pub first_call: u64,
+    /// For tests: what this rank's GPU writes to the next rank's goes astray.
+    #[doc(hidden)]
+    pub loses_peer_writes: bool,
     /// What the environment asked for that only NCCL has. Start-up warns of these.
     pub(crate) ignored: Vec<String>,
     /// The port of the job's address. Other listeners leave it free, since the ranks may meet there again.
@@ -173,6 +176,7 @@ impl Default for Config {
             warn_after: Duration::from_secs(30),
             mismatch_poll: Duration::from_millis(300),
             first_call: 1,
+            loses_peer_writes: false,
             ignored: Vec::new(),
             meeting_port: None,
             seat: None,

@@ -1,6 +1,7 @@
 //! The structures that the kernel shares with the host. `kernels/abi.cuh` has the same, and says what
 //! each field means; a test holds the two to the same layout.
 
+use super::ledger::NOTES;
 use crate::health::{GPU_LANES, MAX_GPU_RANKS};
 
 pub(super) const THREADS: u32 = 256;
@@ -106,6 +107,7 @@ shared_structures! {
         output: u64,
         output_bytes: u64,
         longest_slice: u64,
+        count: u64,
         terms: u64,
         scalar: u64,
         other_calls: u32,
@@ -136,19 +138,24 @@ shared_structures! {
         failure: u64,
         gone: u64,
         bells: u64,
+        lacks: u64,
         status_bytes: u64,
         report: u64,
+        ledger: u64,
         in_process: u64,
         scratch_bytes: u64,
         scratch: [u64; MAX_GPU_RANKS],
     }
     Head {
         failed: u32,
-        calls: u32,
+        turns: u32,
+        skipped: u32,
+        unused: u32,
         directory: Directory,
         exits: [u32; GPU_LANES + 1],
         probes: [u32; MAX_GPU_RANKS],
         windows: [[Window; MAX_GPU_RANKS]; WINDOWS],
+        notes: [[u64; 4]; NOTES],
     }
 }
 

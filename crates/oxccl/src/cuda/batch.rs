@@ -100,6 +100,14 @@ fn take_turns(works: &mut [Work]) {
         let number = if lane == Lane::Collectives { executor.health.next_call() } else { 0 };
         work.other_calls = (number as u32).wrapping_sub(work.turn).wrapping_sub(order.skipped);
         executor.health.log.trace(format_args!("call {number} on the GPU: {}", work.job));
+        if work.capture.is_some() {
+            if lane == Lane::Collectives {
+                executor.lookout.note_capture(number);
+            }
+        } else if lane != Lane::Collectives || !executor.lookout.has_graphs() {
+            work.number = number;
+            executor.health.record(work.record());
+        }
     }
     works[0].order = Some(order);
 }

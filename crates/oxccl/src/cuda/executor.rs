@@ -1,12 +1,11 @@
 //! One rank's executor for GPU memory.
 
 use std::mem::{ManuallyDrop, offset_of};
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
-use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
-use oxccl_cuda::SharedMemory;
+use oxccl_cuda::{Event, SharedMemory};
 use oxccl_plan::Medium;
 
 use super::abi::Head;
@@ -17,14 +16,17 @@ use super::proxy::Proxy;
 use super::resources::{self, Resources};
 use super::siblings::Siblings;
 use super::windows::Windows;
-use crate::call::Call;
-use crate::health::{Cause, Health};
+use super::witness::Lookout;
+use crate::call::{Call, Signature};
+use crate::health::{Cause, Health, Record, Wait};
 use crate::job::Lane;
-use crate::link::Patience;
+use crate::link::{Patience, Waiting};
 use crate::{Error, GpuWait, Result};
 
-/// How long a failure that a kernel found can go without being logged and spread to the peers.
-const WATCH_PERIOD: Duration = Duration::from_millis(20);
+/// A kernel cannot wake a thread, so one that waits for it naps, for a small part of the time that it has waited.
+pub(super) fn nap(waited: Duration) -> Duration {
+    (waited / 16).clamp(Duration::from_micros(20), Duration::from_millis(1))
+}
 
 /// Sets of ranks, one bit each, by how they reach this rank's buffers.
 #[derive(Clone, Copy, Debug, Default)]
@@ -53,7 +55,7 @@ pub(crate) struct Executor {
     /// The same on all ranks of the communicator, and on no other.
     pub(super) communicator: u64,
     pub(super) siblings: Siblings,
-    pub(super) _watcher: Option<Watcher>,
+    pub(super) lookout: Arc<Lookout>,
 }
 
 impl Executor {
@@ -93,55 +95,69 @@ impl Executor {
     /// Waits for the calls on streams that must come before `call` in host memory, and says whether they failed.
     #[inline]
     pub(crate) fn finish_before(&self, call: &Call) -> Result<()> {
-        if self.shares_lane_with(call) { self.finish(Lane::of(call).index()) } else { Ok(()) }
+        match self.shares_lane_with(call) {
+            true => self.finish(Lane::of(call), || Record::new(call, Signature::new(call, 0))),
+            false => Ok(()),
+        }
     }
 
-    /// Waits for all calls that are on streams, and says whether they failed.
+    /// Waits for all calls that are on streams, also after a failure, and says whether they failed.
     pub(crate) fn finish_all(&self) -> Result<()> {
-        (0..self.orders.len()).map(|lane| self.finish(lane)).fold(Ok(()), Result::and)
+        let finish = |lane: usize| {
+            let is_unfinished = self.order(lane).unfinished().is_some();
+            self.resources.events[lane].done.get().filter(|_| is_unfinished).map_or(Ok(()), Event::synchronize)
+        };
+        let finished = (0..self.orders.len()).map(finish).fold(Ok(()), Result::and);
+        self.health.check().and(finished.map_err(Error::from))
     }
 
-    fn finish(&self, lane: usize) -> Result<()> {
-        let unfinished = self.order(lane).unfinished();
-        if let (Some(launches), Some(done)) = (unfinished, self.resources.events[lane].done.get()) {
-            done.synchronize()?;
-            self.order(lane).note_finished(launches);
+    /// Waits for `lane` on behalf of `call`, until a failure at most: other work may hold the lane's stream for ever.
+    fn finish(&self, lane: Lane, call: impl Fn() -> Record) -> Result<()> {
+        let unfinished = self.order(lane.index()).unfinished();
+        if let (Some(launches), Some(done)) = (unfinished, self.resources.events[lane.index()].done.get()) {
+            let (mut waiting, mut sign, since) = (Waiting::new(self.patience), self.lookout.sign(), Instant::now());
+            while !done.is_done()? {
+                self.health.check()?;
+                if !waiting.linger() {
+                    let progress = self.proxy.as_ref().map_or(Some(self.lookout.progress()), |p| p.idle_mark(lane));
+                    // If another communicator holds the stream, it is that one's wait that the rank's peers must follow.
+                    sign.show(progress.map(|progress| Wait {
+                        call: call(),
+                        peers: Vec::new(),
+                        progress,
+                        blocks: false,
+                    }));
+                    thread::sleep(nap(since.elapsed()));
+                }
+            }
+            self.order(lane.index()).note_finished(launches);
         }
         self.health.check()
     }
 
     /// Gives a refused collective its number.
     pub(crate) fn skip_collective(&self) {
-        let Some(proxy) = &self.proxy else {
-            self.health.refuse_call();
-            return self.skip_in_scratch();
-        };
-        // The proxy knows which plain launches are yet to take their numbers, but not which replays.
-        let lane = Lane::Collectives.index();
-        let has_graphs = self.order(lane).has_graphs();
-        if has_graphs && let Err(error) = self.finish(lane) {
-            self.give_up(&error);
+        // Only the GPU knows which replays are yet to take their numbers.
+        let has_graphs = self.order(Lane::Collectives.index()).has_graphs();
+        if has_graphs && let Err(error) = self.finish(Lane::Collectives, || Record::refused(0)) {
+            return self.give_up(&error);
         }
-        proxy.skip_collective();
+        match &self.proxy {
+            Some(proxy) => proxy.skip_collective(),
+            None if has_graphs => self.skip_in_scratch(),
+            None => self.health.refuse_call(),
+        }
     }
 
     /// Counts a refused collective on the GPU too. A graph was captured with the number of calls refused
     /// until then, so its next replay would otherwise match the call that peers made in place of this one.
     fn skip_in_scratch(&self) {
-        let lane = Lane::Collectives.index();
-        if !self.order(lane).has_graphs() {
-            return;
-        }
-        let counted = self.finish(lane).and_then(|()| {
-            let (mut order, mut calls) = (self.order(lane), [0; 4]);
-            self.scratch().read(offset_of!(Head, calls), &mut calls, self.gpu.stream())?;
-            let calls = u32::from_le_bytes(calls).wrapping_add(1).to_le_bytes();
-            self.scratch().write(offset_of!(Head, calls), &calls, self.gpu.stream())?;
-            order.skipped = order.skipped.wrapping_add(1);
-            Ok(())
-        });
-        if let Err(error) = counted {
-            self.give_up(&error);
+        let mut order = self.order(Lane::Collectives.index());
+        self.health.record(Record::refused(self.health.next_call()).captured());
+        order.skipped = order.skipped.wrapping_add(1);
+        let skipped = order.skipped.to_le_bytes();
+        if let Err(error) = self.scratch().write(offset_of!(Head, skipped), &skipped, self.gpu.stream()) {
+            self.give_up(&error.into());
         }
     }
 
@@ -180,28 +196,5 @@ impl Drop for Executor {
         // SAFETY: nothing uses the field after this.
         unsafe { ManuallyDrop::drop(&mut self.resources) };
         resources::sweep();
-    }
-}
-
-/// A thread that looks for what kernels report, since they cannot wake anyone.
-pub(super) struct Watcher(Option<(mpsc::Sender<()>, JoinHandle<()>)>);
-
-impl Watcher {
-    pub(super) fn start(health: Arc<Health>) -> Result<Self> {
-        let (stop, stopped) = mpsc::channel();
-        let watch = move || {
-            while stopped.recv_timeout(WATCH_PERIOD) == Err(RecvTimeoutError::Timeout) && health.check().is_ok() {}
-        };
-        let thread = thread::Builder::new().name("oxccl-watch".into()).spawn(watch);
-        Ok(Self(Some((stop, thread.map_err(Error::system("start the GPU's watcher thread"))?))))
-    }
-}
-
-impl Drop for Watcher {
-    fn drop(&mut self) {
-        if let Some((stop, thread)) = self.0.take() {
-            drop(stop);
-            let _ = thread.join();
-        }
     }
 }

@@ -12,6 +12,7 @@ mod distance;
 mod executor;
 mod kernels;
 mod layout;
+mod ledger;
 mod order;
 mod parameters;
 mod proxy;
@@ -20,6 +21,7 @@ mod scratch;
 mod setup;
 mod siblings;
 mod windows;
+mod witness;
 mod work;
 
 use std::ffi::c_void;

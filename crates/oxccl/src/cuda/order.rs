@@ -36,7 +36,7 @@ struct Captured {
 pub(super) struct Order {
     /// How many jobs have been put on streams or captured. It wraps.
     pub launched: u32,
-    /// How many refused calls the GPU has been told to count as run.
+    /// How many refused calls the GPU has been told of.
     pub skipped: u32,
     /// What `launched` was when all were last known to be done.
     finished: u32,

@@ -92,11 +92,13 @@ fn lane(works: &[Work], first_task: u16) -> abi::Lane {
 
 fn task(work: &Work, first_step: u16) -> abi::Task {
     let call = &work.job.call;
+    let Signature { count, terms, .. } = Signature::new(call, 0);
     abi::Task {
         output: call.output.address as u64,
         output_bytes: call.output.bytes as u64,
         longest_slice: work.job.longest_slice() as u64,
-        terms: Signature::new(call, 0).terms,
+        count,
+        terms,
         scalar: call.op.scalar().unwrap_or(0),
         other_calls: work.other_calls,
         chunk_bytes: work.cut.chunk_bytes as u32,

@@ -46,7 +46,7 @@ pub(super) struct Resources {
     pub scratch: Vec<SharedMemory>,
     pub events: Vec<LaneEvents>,
     pub roster: Option<Pinned>,
-    /// The memory of the proxy's docks.
+    /// The memory of the proxy's docks, or else of the ledger.
     docks: Mutex<Vec<Pinned>>,
     /// The peers' registered buffers, each with its window.
     pub mappings: Mutex<Vec<(usize, IpcMapping)>>,

@@ -10,11 +10,12 @@ use super::abi::{Directory, Head, Words};
 use super::executor::Reach;
 use super::kernels::Gpu;
 use super::layout::Layout;
+use super::ledger::Ledger;
 use super::resources::{Pinned, Resources};
 use crate::bootstrap::Meeting;
 use crate::health::{Health, Status};
 use crate::job::Lane;
-use crate::{Error, Result};
+use crate::{Config, Error, Result};
 
 /// A collective over `meeting`. The inner error says why some rank cannot reach its peers, and all ranks get it.
 pub(super) fn share(
@@ -23,23 +24,28 @@ pub(super) fn share(
     health: &Health,
     layout: &Layout,
     reach: Reach,
-) -> Result<Result<Resources, String>> {
+    config: &Config,
+) -> Result<Result<(Resources, Ledger), String>> {
     let own = create_scratch(gpu, layout);
     let offer = own.iter().map(|(_, file)| file.as_fd()).collect();
     let files = match compare(meeting, &own, offer)? {
         Ok(files) => files,
         Err(reason) => return Ok(Err(reason)),
     };
-    let resources = map_peers(gpu, health, layout, own?.0, files).and_then(|resources| {
-        write_directory(gpu, health, layout, reach, &resources)?;
-        write_patterns(gpu, health.rank, &resources.scratch).map(|()| resources)
+    let mapped = map_peers(gpu, health, layout, own?.0, files).and_then(|mut resources| {
+        if config.loses_peer_writes {
+            // Memory that no peer sees, in place of the next one's.
+            resources.scratch[(health.rank + 1) % health.ranks] = create_scratch(gpu, layout)?.0;
+        }
+        let ledger = write_directory(gpu, health, layout, reach, &resources)?;
+        write_patterns(gpu, health.rank, &resources.scratch).map(|()| (resources, ledger))
     });
-    if let Err(reason) = compare(meeting, &resources, Vec::new())? {
+    if let Err(reason) = compare(meeting, &mapped, Vec::new())? {
         return Ok(Err(reason));
     }
-    let resources = resources?;
-    let proved = check_patterns(gpu, health.rank, &resources.scratch);
-    Ok(compare(meeting, &proved, Vec::new())?.map(|_| resources))
+    let mapped = mapped?;
+    let proved = check_patterns(gpu, health.rank, &mapped.0.scratch);
+    Ok(compare(meeting, &proved, Vec::new())?.map(|_| mapped))
 }
 
 /// Tells all ranks how a step went, without ending the meeting. Gives each rank's file, or the first failure.
@@ -88,18 +94,24 @@ fn no_access(rank: usize, peer: usize, cause: impl std::fmt::Display) -> Error {
     Error::Cuda(format!("the GPU of rank {rank} has no working peer access to the memory of rank {peer}: {cause}"))
 }
 
-fn write_directory(gpu: &Gpu, health: &Health, layout: &Layout, reach: Reach, resources: &Resources) -> Result<()> {
+/// Tells the kernels where everything is, a new ledger included.
+fn write_directory(gpu: &Gpu, health: &Health, layout: &Layout, reach: Reach, resources: &Resources) -> Result<Ledger> {
+    let (memory, ledger) = resources.pin(&gpu.device, Ledger::bytes())?;
     let directory = Directory {
         failure: resources.roster_address(health.roster.failure()),
         gone: resources.roster_address(&health.status(0).gone),
         bells: resources.roster_address(&health.status(0).gpu_bells),
+        lacks: resources.roster_address(&health.status(0).gpu_lacks),
         status_bytes: size_of::<Status>() as u64,
         report: resources.roster_address(&health.status(health.rank).gpu_report),
+        ledger,
         in_process: reach.in_process,
         scratch_bytes: layout.scratch_bytes() as u64,
         scratch: std::array::from_fn(|rank| resources.scratch.get(rank).map_or(0, |scratch| scratch.address())),
     };
-    Ok(resources.scratch[health.rank].write(offset_of!(Head, directory), directory.bytes(), gpu.stream())?)
+    resources.scratch[health.rank].write(offset_of!(Head, directory), directory.bytes(), gpu.stream())?;
+    // SAFETY: the memory is this rank's until the resources go, which its executor and its kernels do first.
+    Ok(unsafe { Ledger::new(memory) })
 }
 
 /// Where in the scratch of `owner` the rank `writer` leaves its mark, and the mark.

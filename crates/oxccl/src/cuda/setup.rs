@@ -6,13 +6,15 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::distance::{self, Place};
-use super::executor::{Executor, Reach, Watcher};
+use super::executor::{Executor, Reach};
 use super::kernels::Gpu;
 use super::layout::{Layout, Room};
+use super::ledger::Ledger;
 use super::proxy::Proxy;
 use super::resources::{self, Resources};
 use super::scratch;
 use super::siblings::{Sibling, Siblings};
+use super::witness::Lookout;
 use crate::bootstrap::Meeting;
 use crate::health::{Health, MAX_GPU_RANKS};
 use crate::job::Lane;
@@ -35,6 +37,7 @@ struct PeerAccess {
     layout: Layout,
     reach: Reach,
     resources: Resources,
+    ledger: Ledger,
 }
 
 impl Executor {
@@ -62,12 +65,13 @@ impl Executor {
 
         resources::sweep();
         let device = &gpu.device;
-        let (layout, reach, resources, proxy, watcher) = match reach_peers(meeting, &gpu, health, &cards, config)? {
-            Ok(PeerAccess { layout, reach, resources }) => {
-                let watcher = meeting.agree(Watcher::start(Arc::clone(health)))?;
+        let address = device.pci_address().map_or(String::new(), |address| format!(" at {address}"));
+        health.set_gpu(format!("{}{address}", device.name()));
+        let (layout, reach, resources, proxy, ledger) = match reach_peers(meeting, &gpu, health, &cards, config)? {
+            Ok(PeerAccess { layout, reach, resources, ledger }) => {
                 let (stripes, wait) = (layout.stripes(), layout.wait);
                 health.log.info(format_args!("CUDA {device:?}: up to {stripes} blocks a call; waiting: {wait:?}"));
-                (layout, reach, resources, None, Some(watcher))
+                (layout, reach, resources, None, Some(ledger))
             }
             Err(reason) => {
                 let proxy = meeting.agree(Proxy::start(health, host))?;
@@ -93,7 +97,7 @@ impl Executor {
             windows: Default::default(),
             communicator: cards[0].nonce,
             siblings,
-            _watcher: watcher,
+            lookout: Lookout::post(health, ledger),
         }))
     }
 }
@@ -150,7 +154,8 @@ fn reach_peers(
         return Ok(Err(objection));
     } else {
         let (layout, reach) = (agree_on_layout(cards, config.gpu_wait), find_reach(gpu, cards));
-        scratch::share(meeting, gpu, health, &layout, reach)?.map(|resources| PeerAccess { layout, reach, resources })
+        let shared = scratch::share(meeting, gpu, health, &layout, reach, config)?;
+        shared.map(|(resources, ledger)| PeerAccess { layout, reach, resources, ledger })
     };
     if let (Err(reason), 0) = (&shared, health.rank) {
         health.log.warn(format_args!(

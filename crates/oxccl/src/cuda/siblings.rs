@@ -16,15 +16,15 @@ use std::time::{Duration, Instant};
 use super::Work;
 use super::parameters::same_lane;
 use crate::Result;
-use crate::call::EAGER_BYTES;
-use crate::health::{Cause, Health};
+use crate::call::{EAGER_BYTES, Signature};
+use crate::health::{Cause, Health, HostCalls, Wait};
 use crate::job::Lane;
-use crate::link::{Bell, Patience, Waiting};
+use crate::link::{Bell, Waiting};
 
 /// How long to wait where a correct program might never come: a send and a receive, for one, may be made
 /// in any order on different streams.
 const BRIEFLY: Duration = Duration::from_secs(1);
-/// How often to look whether a sibling has gone. One on another roster may leave without ringing.
+/// How often to look whether a sibling has gone, or made a call in host memory. Neither need ring.
 const LOOK_PERIOD: Duration = Duration::from_millis(100);
 
 /// What a rank shows its siblings.
@@ -50,6 +50,10 @@ impl Sibling {
         ranks.retain(|rank| rank.strong_count() > 0);
         ranks.push(Arc::downgrade(&own));
         own
+    }
+
+    fn host_calls(&self) -> &HostCalls {
+        &self.health.status(self.health.rank).host_calls
     }
 }
 
@@ -117,31 +121,34 @@ fn wait(work: &Work, count: u32, insists: bool) -> Result<()> {
         Lane::To(_) => (Lane::From(health.rank), false),
         Lane::From(_) => (Lane::To(health.rank), false),
     };
-    let limit = match insists {
-        true => health.limits.timeout,
-        false if executor.siblings.meets_briefly.load(Relaxed) => Some(BRIEFLY),
-        false => return Ok(()),
-    };
-    let afresh = || Waiting::new(Patience { timeout: Some(LOOK_PERIOD), ..executor.patience });
+    if !insists && !executor.siblings.meets_briefly.load(Relaxed) {
+        return Ok(());
+    }
+    let mut sign = executor.lookout.sign();
     for sibling in siblings(work) {
         let (launches, peer) = (&sibling.launches[other_end.index()], sibling.health.rank);
-        let (mut waiting, mut since) = (afresh(), None);
+        let is_behind = || launches.load(Relaxed).wrapping_sub(count).cast_signed() < 0;
+        let (mut waiting, mut since) = (Waiting::new(executor.patience), None);
         // If the sibling has gone, the call finds out whether that matters.
-        while launches.load(Relaxed).wrapping_sub(count).cast_signed() < 0 && !sibling.health.is_gone(peer) {
+        while is_behind() && !sibling.health.is_gone(peer) {
             health.check()?;
-            if waiting.pause(health.bell()).is_ok() {
+            if waiting.linger() {
                 continue;
             }
-            waiting = afresh();
-            let waited = LOOK_PERIOD + since.get_or_insert_with(Instant::now).elapsed();
-            match limit.filter(|&limit| waited >= limit) {
-                None => {}
-                Some(after) if insists => return Err(health.fail(Cause::Unresponsive { peer, after })),
-                Some(_) => {
-                    executor.siblings.meets_briefly.store(false, Relaxed);
-                    break;
+            if insists {
+                sign.show(Some(Wait { call: work.record(), peers: vec![peer], progress: count.into(), blocks: true }));
+                // The count is read again, since the sibling may have made this call just before one in host memory.
+                if let Some(found) = sibling.host_calls().beyond(executor.siblings.own.host_calls())
+                    && is_behind()
+                {
+                    let expected = Signature::new(&work.job.call, found.number).on_gpu();
+                    return Err(health.fail(Cause::Mismatch { peer, expected, found }));
                 }
+            } else if since.get_or_insert_with(Instant::now).elapsed() >= BRIEFLY {
+                executor.siblings.meets_briefly.store(false, Relaxed);
+                return Ok(());
             }
+            waiting.pause(health.bell(), LOOK_PERIOD);
         }
     }
     Ok(())

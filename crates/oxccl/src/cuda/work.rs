@@ -9,7 +9,8 @@ use super::Executor;
 use super::abi::PROCESS_WINDOW;
 use super::layout::Cut;
 use super::order::Order;
-use crate::call::Span;
+use crate::call::{Signature, Span};
+use crate::health::Record;
 use crate::job::Job;
 use crate::{Error, GpuWait, Result};
 
@@ -44,6 +45,8 @@ pub(crate) struct Work<'a> {
     pub(super) loans: (Option<Loan>, Option<Loan>),
     /// Its place in its group.
     pub(super) position: usize,
+    /// A collective's number, or 0 where only the GPU or the proxy will know it.
+    pub(super) number: u64,
     /// A collective's number, less the collectives that have been put on streams, itself included.
     pub(super) other_calls: u32,
     /// How many jobs of its lane have been put on streams, itself included.
@@ -88,10 +91,15 @@ impl<'a> Work<'a> {
             stream_id,
             loans,
             position: 0,
+            number: 0,
             other_calls: 0,
             turn: 0,
             order: None,
         })
+    }
+
+    pub(super) fn record(&self) -> Record {
+        Record::new(&self.job.call, Signature::new(&self.job.call, self.number).on_gpu())
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
-use super::Trail;
+use super::{Health, Trail};
 use crate::call::Signature;
 
 #[derive(Clone, Debug)]
@@ -50,12 +50,13 @@ impl Report {
     }
 
     /// `None` for nonsense.
-    pub(super) fn read(&self, ranks: usize) -> Option<Cause> {
+    pub(super) fn read(&self, health: &Health) -> Option<Cause> {
         // Pairs with the kernel's fence before it stores the code.
         let code = self.code.load(Acquire);
         let [peer, details @ ..] = self.words.each_ref().map(|word| word.load(Relaxed));
-        let peer = usize::try_from(peer).ok().filter(|&peer| peer < ranks)?;
-        let signature = |at: usize| Signature { number: details[at], count: details[at + 1], terms: details[at + 2] };
+        let peer = usize::try_from(peer).ok().filter(|&peer| peer < health.ranks)?;
+        let signature =
+            |at: usize| health.widen(Signature { number: details[at], count: details[at + 1], terms: details[at + 2] });
         match code {
             1 => Some(Cause::Mismatch { peer, expected: signature(0), found: signature(3) }),
             2 => Some(Cause::Gone { peer }),

@@ -86,6 +86,7 @@ impl Health {
 
     /// For the log, if there have been any.
     pub(super) fn recent_calls(&self) -> Option<String> {
+        self.hear_witnesses();
         let collectives = self.own_records();
         let calls = collectives[collectives.len().saturating_sub(LOGGED_CALLS)..].iter().copied();
         let calls: Vec<_> = calls.chain(self.own_board().records.transfers()).map(|call| call.to_string()).collect();

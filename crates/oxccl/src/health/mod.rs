@@ -7,6 +7,7 @@ mod cause;
 mod diagnosis;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
+mod gpu;
 mod inquiry;
 mod life;
 mod monitor;
@@ -29,6 +30,7 @@ use board::Board;
 use bulletin::Portrait;
 pub(crate) use bulletin::{Bulletin, Stall};
 pub(crate) use cause::Cause;
+pub(crate) use gpu::HostCalls;
 use inquiry::Heard;
 pub(crate) use inquiry::{Answer, Presence, Vigil};
 pub(crate) use monitor::{Monitor, ranks_of_process};
@@ -61,6 +63,8 @@ pub(crate) struct Health {
     pub tally: Tally,
     pub whereabouts: OnceLock<Whereabouts>,
     calls: AtomicU64,
+    /// The highest number seen from a kernel, which counts replays too.
+    gpu_calls: AtomicU64,
     /// The number before the first call's.
     numbers_skipped: u64,
     is_recording: AtomicBool,
@@ -111,6 +115,7 @@ impl Health {
             tally: Tally::default(),
             whereabouts: OnceLock::new(),
             calls: AtomicU64::new(numbers_skipped),
+            gpu_calls: AtomicU64::new(0),
             numbers_skipped,
             is_recording: AtomicBool::new(true),
             published: Once::new(),
@@ -174,6 +179,14 @@ impl Health {
 
     pub(crate) fn add_witness(&self, witness: Weak<dyn Witness>) {
         lock(&self.witnesses).push(witness);
+    }
+
+    /// Brings the records that only they have up to date, and returns them.
+    fn hear_witnesses(&self) -> Vec<Arc<dyn Witness>> {
+        let witnesses: Vec<_> = lock(&self.witnesses).iter().filter_map(Weak::upgrade).collect();
+        let witnessed = witnesses.iter().flat_map(|witness| witness.records()).collect();
+        self.portrait().witnessed = witnessed;
+        witnesses
     }
 
     /// Whether `rank` has left. If so, all that it sent through shared memory is visible: pairs with [`Self::leave`].
@@ -294,7 +307,7 @@ impl Health {
         // A kernel can only file a report. Whoever first sees it on the host spreads the news.
         let report = &self.status(self.rank).gpu_report;
         match report.is_filed() {
-            true => self.fail(report.read(self.ranks).unwrap_or(Cause::Unreadable { peer: self.rank })),
+            true => self.fail(report.read(self).unwrap_or(Cause::Unreadable { peer: self.rank })),
             false => self.report(),
         }
     }

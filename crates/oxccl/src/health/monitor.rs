@@ -106,9 +106,7 @@ impl<'a> Watch<'a> {
             }
         }
 
-        let witnesses: Vec<_> = lock(&health.witnesses).iter().filter_map(Weak::upgrade).collect();
-        let witnessed = witnesses.iter().flat_map(|witness| witness.records()).collect();
-        health.portrait().witnessed = witnessed;
+        let witnesses = health.hear_witnesses();
         self.note_calls();
         let is_heartbeat = self.now - self.last_heartbeat >= HEARTBEAT;
         // A kernel can wake nobody, so this is also where its report is found.

@@ -28,14 +28,17 @@ impl Record {
     pub(crate) fn new(call: &Call, signature: Signature) -> Self {
         match call.kind.is_collective() {
             true => Self(signature),
-            false => Self(Signature {
-                terms: signature.terms & 0xFF00 | call.kind as u64 | (call.peer as u64) << 24,
-                ..signature
-            }),
+            false => Self::transfer(call.kind, call.peer, signature),
         }
     }
 
-    pub(super) fn refused(number: u64) -> Self {
+    /// A send or a receive.
+    #[inline]
+    pub(crate) fn transfer(kind: Kind, peer: usize, signature: Signature) -> Self {
+        Self(Signature { terms: signature.terms & 0xFF00 | kind as u64 | (peer as u64) << 24, ..signature })
+    }
+
+    pub(crate) fn refused(number: u64) -> Self {
         Self(Signature { number, count: 0, terms: REFUSED })
     }
 
@@ -44,7 +47,7 @@ impl Record {
         Self(Signature { terms: self.0.terms | CAPTURED, ..self.0 })
     }
 
-    /// A collective's. Sends and receives have 0.
+    /// A collective's. Sends and receives have 0, and so has a collective that waits to get its number.
     pub(crate) fn number(self) -> u64 {
         self.0.number
     }
@@ -73,13 +76,13 @@ pub(super) fn disagreement(ours: &[Record], theirs: &[Record]) -> Option<(Record
 /// As in `call 7 (all_reduce of 1024 f32, sum)` or `send of 8 u8 to rank 1`.
 impl fmt::Display for Record {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let number = self.number();
+        let name = if self.number() == 0 { "a call".into() } else { format!("call {}", self.number()) };
         let Some((kind, [_, _, data_type, count, operator, other, memory])) = self.signature().fields() else {
             return f.write_str("an unknown call");
         };
         let [data_type, count, operator, other, memory] = [data_type, count, operator, other, memory].map(|(_, v)| v);
         let mut what = match kind {
-            _ if self.is_refused() => return write!(f, "call {number} (refused)"),
+            _ if self.is_refused() => return write!(f, "{name} (refused)"),
             Kind::Send => return write!(f, "send of {count} {data_type} to rank {other}"),
             Kind::Recv => return write!(f, "recv of {count} {data_type} from rank {other}"),
             Kind::Barrier => kind.to_string(),
@@ -90,10 +93,7 @@ impl fmt::Display for Record {
         for (applies, detail) in [(kind.reduces(), &operator), (kind.has_root(), &root), (memory != "host", &memory)] {
             what.extend(applies.then(|| format!(", {detail}")));
         }
-        match self.0.terms & CAPTURED {
-            0 => write!(f, "call {number} ({what})"),
-            _ => write!(f, "a call among graphs ({what})"),
-        }
+        write!(f, "{name} ({what})")
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU32;
 
 use super::board::Board;
 use super::cause::Report;
+use super::gpu::{HostCalls, Lacks};
 use crate::Result;
 use crate::link::{Bell, Line};
 use crate::memory::{self, Mapping};
@@ -26,6 +27,8 @@ pub(crate) struct Status {
     pub bell: Line<Bell>,
     /// For each lane, the word that a stream waits on.
     pub gpu_bells: Line<[AtomicU32; GPU_LANES]>,
+    pub gpu_lacks: Lacks,
+    pub host_calls: Line<HostCalls>,
 }
 
 type Failure = Line<AtomicU32>;

@@ -67,11 +67,13 @@ impl Lanes {
     pub(super) unsafe fn push(&mut self, job: Job) -> Ticket {
         let lane = job.lane().index();
         let queue = &mut self.queues[lane];
-        if job.lane() == Lane::Collectives && job.window.is_none() {
-            self.last_collective = queue.pushed + 1;
-        }
+        let is_host_collective = job.lane() == Lane::Collectives && job.window.is_none();
         // SAFETY: the caller's promise; a pass that fails drops every task.
         queue.tasks.push_back(unsafe { Task::new(job, &self.wiring) });
+        if let (true, Some(task)) = (is_host_collective, queue.tasks.back()) {
+            self.last_collective = queue.pushed + 1;
+            self.wiring.health.status(self.wiring.health.rank).host_calls.note(task.signature);
+        }
         if queue.tasks.len() == 1 {
             self.busy.push(lane);
             self.wiring.health.record(queue.tasks[0].record());

@@ -225,7 +225,7 @@ impl Engine {
             match awaited {
                 None => waiting = Waiting::new(self.patience),
                 Some(_) if !stalled => {}
-                Some(_) => _ = waiting.pause_at_most(self.health.bell(), longest_sleep),
+                Some(_) => waiting.pause(self.health.bell(), longest_sleep),
             }
             while self.contenders.load(Relaxed) > 0 {
                 thread::yield_now();

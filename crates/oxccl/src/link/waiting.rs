@@ -17,7 +17,6 @@ const SPINS_PER_CLOCK: u32 = 32;
 pub(crate) struct Patience {
     /// There are more ranks than cores, so spinning only keeps the awaited one from running.
     pub crowded: bool,
-    pub timeout: Option<Duration>,
 }
 
 /// One wait without progress. The caller looks for news between any two [pauses](Self::pause).
@@ -49,11 +48,6 @@ impl Waiting {
         true
     }
 
-    /// Lets some time pass, or returns the timeout if that has passed.
-    pub(crate) fn pause(&mut self, bell: &Bell) -> Result<(), Duration> {
-        self.pause_at_most(bell, Duration::MAX)
-    }
-
     pub(crate) fn waited(&self) -> Duration {
         self.waited
     }
@@ -63,17 +57,13 @@ impl Waiting {
         self.armed.is_some()
     }
 
-    /// A [pause](Self::pause) of no longer than `limit`.
-    pub(crate) fn pause_at_most(&mut self, bell: &Bell, limit: Duration) -> Result<(), Duration> {
-        if self.linger() {
-            return Ok(());
+    /// Lets some time pass, but no more than `limit`.
+    pub(crate) fn pause(&mut self, bell: &Bell, limit: Duration) {
+        if !self.linger() {
+            match self.armed.take() {
+                None => self.armed = Some(bell.arm()),
+                Some(armed) => bell.sleep(armed, limit.min(Duration::from_secs(3600))),
+            }
         }
-        let timeout = self.patience.timeout.unwrap_or(Duration::MAX);
-        let left = timeout.checked_sub(self.waited).ok_or(timeout)?;
-        match self.armed.take() {
-            None => self.armed = Some(bell.arm()),
-            Some(armed) => bell.sleep(armed, left.min(limit).min(Duration::from_secs(3600))),
-        }
-        Ok(())
     }
 }

@@ -111,6 +111,11 @@ impl Dock {
         self.is_asked(0).then(|| self.slots()[0].job.load(Relaxed))
     }
 
+    /// Rises with each job, and wraps.
+    pub(super) fn answers(&self) -> u32 {
+        self.slots()[0].answer.load(Relaxed)
+    }
+
     /// Makes this the window of a job of so many `chunks`, whose stream waits on `bell` if it waits.
     pub(super) fn begin(&self, chunks: usize, bell: Option<StreamBell>) {
         *self.progress() = Progress { chunks, next: std::array::from_fn(|slot| slot), bell };

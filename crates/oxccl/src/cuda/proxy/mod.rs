@@ -13,7 +13,7 @@ mod waybills;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
 use dock::{Dock, Shape};
 pub(super) use ferry::{launch_ferry, words_for};
@@ -24,7 +24,7 @@ use super::abi::LARGE_WORDS;
 use super::layout::Cut;
 use crate::health::Health;
 use crate::job::{Job, Lane};
-use crate::{Error, Result, host};
+use crate::{Error, Result, background, host};
 
 pub(super) struct Proxy {
     service: Arc<Service>,
@@ -44,7 +44,7 @@ impl Proxy {
             closing: AtomicBool::new(false),
         });
         let own = Arc::clone(&service);
-        let thread = thread::Builder::new().name("oxccl-proxy".into()).spawn(move || own.run());
+        let thread = background::spawn("oxccl-proxy", move || own.run());
         let thread = thread.map_err(Error::system("start the GPU's proxy thread"))?;
         service.alarm.thread.get_or_init(|| thread.thread().clone());
         let docks = (0..Lane::count(health.ranks)).map(|_| OnceLock::new()).collect();
@@ -84,6 +84,12 @@ impl Proxy {
             docks.open.push(Arc::clone(&dock));
             dock
         }))
+    }
+
+    /// Changes with each job of `lane`. `None` while the host executor has one, and so tells the monitor itself.
+    pub(super) fn idle_mark(&self, lane: Lane) -> Option<u64> {
+        let dock = self.docks[lane.index()].get()?;
+        dock.announced().is_none().then(|| dock.answers().into())
     }
 
     /// Gives a refused collective its number, after the plain launches before it have taken theirs.

@@ -7,18 +7,14 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::dock::Dock;
 use super::waybills::Waybill;
+use crate::cuda::executor::nap;
 use crate::health::{Cause, Health};
 use crate::host::{self, Ticket};
 use crate::link::Waiting;
-
-/// A kernel cannot wake a thread, so one that expects a ferry naps, for a small part of the time that it has waited.
-const SHORTEST_NAP: Duration = Duration::from_micros(20);
-const LONGEST_NAP: Duration = Duration::from_millis(1);
-const WAITED_PER_NAP: u32 = 16;
 
 /// Tells the thread that something is about to happen.
 #[derive(Default)]
@@ -95,12 +91,12 @@ impl Service {
                 continue;
             }
             let is_running = berths.iter().any(|berth| berth.running.is_some());
-            // Short jobs end under this thread's polls. Long ones need a driver that can sleep and time out.
+            // Short jobs end under this thread's polls. Long ones need a driver that can sleep.
             if is_running && !mem::replace(&mut handed_over, true) {
                 self.host.hand_over();
             }
             match is_running || berths.iter().any(|berth| !berth.dock.waybills().is_empty()) {
-                true => thread::park_timeout((since.elapsed() / WAITED_PER_NAP).clamp(SHORTEST_NAP, LONGEST_NAP)),
+                true => thread::park_timeout(nap(since.elapsed())),
                 false => thread::park(),
             }
         }

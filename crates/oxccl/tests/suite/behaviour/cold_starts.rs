@@ -16,7 +16,7 @@ use crate::suite::harness::{Rank, Test, setting};
 use crate::suite::random::Random;
 
 /// Copies one word.
-const KERNEL: &str = "
+pub const KERNEL: &str = "
 .version 6.0
 .target sm_70
 .address_size 64

@@ -23,6 +23,11 @@ pub fn add_to(list: &mut List) {
         &[Processes(3), Hosts("a b c")],
         scenarios![a_cycle_is_found_through_communicators_that_a_rank_is_not_in, a_late_rank_is_logged_once],
     );
+    list.add(
+        "streams_that_wait_are_traced",
+        list.if_gpu(&[Processes(2)]),
+        scenarios![long_sends_before_receives_are_a_cycle, a_rank_that_left_over_another_failure_says_so],
+    );
     list.add_for_host(&[Hosts("a a b b c")], scenarios![a_timeout_in_a_ring_names_the_late_rank_and_no_neighbour]);
     list.add_for_host(
         &[Processes(2), Hosts("a b")],

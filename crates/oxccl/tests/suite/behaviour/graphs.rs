@@ -84,7 +84,10 @@ fn a_replay_does_not_stand_in_for_a_refused_call(rank: &Rank) {
     }
     replay(rank, &graph, &mut staged, 1);
     staged.assert_failed_safely();
-    assert!(matches!(comm.check(), Err(Error::Mismatch { field: "call number", .. })));
+    // Only the proxy knows the numbers of replays, and so can tell which call was refused.
+    let expected = if rank.layout.is_remote() { "call" } else { "call number" };
+    let result = comm.check();
+    assert!(matches!(result, Err(Error::Mismatch { field, .. }) if field == expected), "{result:?}");
 }
 
 fn a_graph_outlives_its_communicator_and_then_fails(rank: &Rank) {

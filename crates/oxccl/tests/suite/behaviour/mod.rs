@@ -9,6 +9,9 @@ mod departures;
 mod escapes;
 mod exits;
 mod false_starts;
+mod gpu_mismatches;
+mod gpu_stalls;
+mod gpu_start;
 mod graphs;
 mod groups;
 mod grow;
@@ -26,10 +29,10 @@ mod shrink;
 mod shrink_losses;
 mod stalls;
 mod start;
+mod stragglers;
 mod strangers;
 mod surroundings;
 mod training;
-mod stragglers;
 mod typed;
 
 use oxccl::{Calls, Communicator, DataType, Kind};
@@ -124,6 +127,9 @@ pub fn tests(memory: Memory) -> Vec<Test> {
     choices::add_to(&mut list);
     if memory == Memory::Gpu {
         graphs::add_to(&mut list);
+        gpu_start::add_to(&mut list);
+        gpu_stalls::add_to(&mut list);
+        gpu_mismatches::add_to(&mut list);
         pipelines::add_to(&mut list);
         cold_starts::add_to(&mut list);
     }
