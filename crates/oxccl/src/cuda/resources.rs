@@ -81,9 +81,12 @@ impl Resources {
         Self { scratch: Vec::new(), events, roster: None, docks: Mutex::default(), mappings: Mutex::default() }
     }
 
-    /// So many bytes of pinned memory with any contents, and their address on `device`.
+    /// So many bytes of pinned memory with any contents, which nothing else uses, and their address on `device`.
     pub(super) fn pin(&self, device: &Device, bytes: usize) -> Result<(Arc<Mapping>, u64)> {
-        let fits = |spare: &mut Pinned| spare.mapping.len() == bytes && spare.ordinal == device.ordinal();
+        // A ledger or a dock can outlive its resources for a moment, and be read meanwhile.
+        let is_free = |spare: &mut Pinned| Arc::get_mut(&mut spare.mapping).is_some();
+        let fits =
+            |spare: &mut Pinned| spare.mapping.len() == bytes && spare.ordinal == device.ordinal() && is_free(spare);
         let spare = retired().docks.extract_if(.., fits).next();
         let pinned = match spare {
             Some(spare) => spare,
@@ -124,4 +127,22 @@ pub(super) fn sweep() {
         (mem::take(&mut retired.harmless), blocking)
     };
     drop(released);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pinned_memory_is_reused_only_once_its_last_reader_has_let_go() {
+        let Ok(device) = Device::open(0) else { return eprintln!("SKIPPED: it needs a GPU") };
+        // No ledger or dock has this size. While these resources exist, no sweep releases the spares.
+        let (bytes, lasting) = (3 * rustix::param::page_size(), Resources::new(0));
+        let (read, _) = Resources::new(0).pin(&device, bytes).unwrap();
+        let pin = || Arc::as_ptr(&lasting.pin(&device, bytes).unwrap().0);
+        let first = Arc::as_ptr(&read);
+        assert_ne!(pin(), first);
+        drop(read);
+        assert_eq!(pin(), first);
+    }
 }

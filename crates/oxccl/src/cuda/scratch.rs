@@ -110,7 +110,7 @@ fn write_directory(gpu: &Gpu, health: &Health, layout: &Layout, reach: Reach, re
         scratch: std::array::from_fn(|rank| resources.scratch.get(rank).map_or(0, |scratch| scratch.address())),
     };
     resources.scratch[health.rank].write(offset_of!(Head, directory), directory.bytes(), gpu.stream())?;
-    // SAFETY: the memory is this rank's until the resources go, which its executor and its kernels do first.
+    // SAFETY: `pin` gives the memory to nobody else while the ledger, or the resources that kernels need, hold it.
     Ok(unsafe { Ledger::new(memory) })
 }
 
