@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use oxccl::status::{Job, Membership, Place, Rank, RankState};
+use oxccl::status::{Job, Membership, Place, Rank, RankState, Wait};
 
 use super::ranks::pid;
 use super::words::{self, count, percent, runs, short_id, time};
@@ -10,6 +10,16 @@ use super::words::{self, count, percent, runs, short_id, time};
 /// Of each kind. The tables have the rest.
 const MOST: usize = 4;
 const LONGEST_CYCLE: usize = 16;
+
+/// The lines before and after the ranks of a cycle.
+const DEADLOCK: [&str; 2] = [
+    "These wait for each other in a cycle:",
+    "Make the calls in the same order on all ranks, or put them in one group.",
+];
+const STARVATION: [&str; 2] = [
+    "These wait for each other in matching calls, so messages are slow or being lost:",
+    "Look for a firewall that drops some connections, an MTU that differs along the path, or a dead RDMA fabric.",
+];
 
 type Finding = Vec<String>;
 
@@ -24,7 +34,8 @@ pub fn all(job: &Job) -> Vec<Finding> {
     let stragglers = job.communicators.iter().filter_map(|communicator| stragglers(job, communicator));
     [
         few(failures.clone(), failures.count(), "failed communicators"),
-        cycle(job).into_iter().collect(),
+        Vec::from_iter(cycle(job, &job.cycle, DEADLOCK)),
+        Vec::from_iter(cycle(job, &job.starved, STARVATION)),
         few(awaited.iter().map(|&place| awaited_rank(job, place)), awaited.len(), "awaited ranks"),
         troubles(job),
         few(stragglers.clone(), stragglers.count(), "communicators with stragglers"),
@@ -50,28 +61,30 @@ fn name(job: &Job, communicator: u64, number: usize, rank: Option<&Rank>) -> Str
     format!("{number}{communicator}{}", home.unwrap_or_default())
 }
 
-fn cycle(job: &Job) -> Option<Finding> {
+fn cycle(job: &Job, places: &[Place], [heading, remedy]: [&str; 2]) -> Option<Finding> {
     let link = |&place: &Place| {
         let rank = find(job, place)?;
         let wait = rank.waits.iter().find(|wait| wait.holds_up())?;
         let (who, peers) = (name(job, place.communicator, place.rank, Some(rank)), words::ranks(&wait.peers));
         Some(format!("  rank {who} waits for {peers} in {}", wait.call.text))
     };
-    let mut lines = vec!["These wait for each other in a cycle:".into()];
-    lines.extend(job.cycle.iter().take(LONGEST_CYCLE).filter_map(link));
-    if job.cycle.len() > LONGEST_CYCLE {
-        lines.push(format!("  and {}", count(job.cycle.len() - LONGEST_CYCLE, "more rank")));
+    let mut lines = vec![heading.into()];
+    lines.extend(places.iter().take(LONGEST_CYCLE).filter_map(link));
+    if places.len() > LONGEST_CYCLE {
+        lines.push(format!("  and {}", count(places.len() - LONGEST_CYCLE, "more rank")));
     }
-    lines.push("Make the calls in the same order on all ranks, or put them in one group.".into());
-    (!job.cycle.is_empty()).then_some(lines)
+    lines.push(remedy.into());
+    (!places.is_empty()).then_some(lines)
 }
 
 fn awaited_rank(job: &Job, place: Place) -> Finding {
     let rank = find(job, place);
+    let is_behind_gpu = |wait: &&Wait| wait.peers.is_empty() && wait.waiting >= Wait::NOTABLE;
+    let queued = rank.filter(|rank| rank.state.answers()).and_then(|rank| rank.waits.iter().rfind(is_behind_gpu));
     let what = match rank.map(|rank| rank.state) {
         None => "is awaited, and cannot be seen from this host; ask on a host of its communicator",
-        Some(RankState::Running) => "is late: it answers, and waits for nobody",
-        Some(RankState::Waiting) => "is late: its call waits for earlier work on its GPU",
+        Some(RankState::Running) if queued.is_none() => "is late: it answers, and waits for nobody",
+        Some(RankState::Running | RankState::Waiting) => "is late: its call waits for earlier work on its GPU",
         Some(RankState::Failed) => "is awaited, and has failed",
         Some(RankState::Silent) => "does not answer: it is stopped, or cut off",
         Some(RankState::Closed) => "has closed its communicator",
@@ -87,6 +100,7 @@ fn awaited_rank(job: &Job, place: Place) -> Finding {
     if let Some(wait) = waits.into_iter().max_by_key(|wait| wait.waiting) {
         lines.push(format!("  Awaited:   {} by {}, in {}", time(wait.waiting), words::ranks(&waiters), wait.call.text));
     }
+    lines.extend(queued.map(|wait| format!("  Queued:    {}, {}", time(wait.waiting), wait.call.text)));
     if let Some(rank) = rank.filter(|rank| rank.since_call.is_some()) {
         let since = rank.since_call.filter(|_| rank.state.answers()).map(|since| format!("{} ago, ", time(since)));
         let since = since.unwrap_or("as last heard, ".into());

@@ -48,7 +48,7 @@ pub fn status(options: &Options) -> Result<()> {
             )));
         }
         _ if options.json => jobs.iter().map(|job| serde_json::to_string(job).expect("its keys are text")).collect(),
-        (None, []) => vec!["No job is running on this host.".into()],
+        (None, []) => vec!["No job that has finished start-up is running on this host.".into()],
         (None, [_, _, ..]) if !options.all => list(&jobs),
         _ => jobs.iter().map(|job| details(job, options.all)).collect::<Vec<_>>().join(&String::new()),
     };
@@ -89,7 +89,12 @@ fn details(job: &Job, all: bool) -> Vec<String> {
     let is_shown = |communicator: &&Membership| {
         all || job.communicators.len() <= FEW_COMMUNICATORS
             || communicator.ranks.iter().any(|rank| rank.local_pid.is_some())
-            || job.awaited.iter().chain(&job.cycle).any(|place| place.communicator == communicator.id)
+            || job
+                .awaited
+                .iter()
+                .chain(&job.cycle)
+                .chain(&job.starved)
+                .any(|place| place.communicator == communicator.id)
     };
     let (shown, hidden): (Vec<_>, Vec<_>) = job.communicators.iter().partition(is_shown);
     for communicator in shown {

@@ -106,7 +106,11 @@ fn take_turns(works: &mut [Work]) {
             }
         } else if lane != Lane::Collectives || !executor.lookout.has_graphs() {
             work.number = number;
-            executor.health.record(work.record());
+            let record = work.record();
+            executor.health.record(record);
+            if lane == Lane::Collectives {
+                executor.lookout.launches.add(work.turn, record);
+            }
         }
     }
     works[0].order = Some(order);

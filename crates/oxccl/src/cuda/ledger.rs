@@ -28,7 +28,7 @@ struct Cells {
 #[derive(Clone, Copy)]
 pub(super) struct Note {
     /// The low bits of its turn.
-    turn: u32,
+    pub turn: u32,
     /// It has only the low 32 bits of its number.
     pub signature: Signature,
 }
@@ -79,7 +79,7 @@ impl Ledger {
     }
 
     /// In no order, and without one that is being written.
-    pub(super) fn notes(&self) -> impl Iterator<Item = Note> {
+    fn notes(&self) -> impl Iterator<Item = Note> {
         self.cells().notes.iter().enumerate().filter_map(|(place, [words @ .., _])| {
             let read = || words.each_ref().map(|word| word.load(Relaxed));
             // The laps repeat within a pause of this thread, so they alone would not rule a torn note out.
@@ -88,6 +88,14 @@ impl Ledger {
             let turn = (usize::from(laps[0].wrapping_sub(1)) * NOTES + place) as u32;
             (laps == [laps[0]; 3]).then_some(Note { turn, signature: Signature { number, count, terms } })
         })
+    }
+
+    /// The oldest first.
+    pub(super) fn history(&self) -> Vec<Note> {
+        let mut notes = Vec::from_iter(self.notes());
+        let any = notes.first().map_or(0, |note| note.turn);
+        notes.sort_by_key(|note| note.after(any));
+        notes
     }
 
     pub(super) fn latest_note(&self) -> Option<Note> {
@@ -149,6 +157,7 @@ mod tests {
                 let latest = ledger.latest_note().map_or(0, |note| note.signature.number);
                 assert_eq!(latest, if at == 2 { number } else { number - 1 });
             }
+            assert!(ledger.history().is_sorted_by_key(|note| note.signature.number));
             let note = ledger.latest_note().unwrap();
             assert_eq!(ledger.stalled_turn(note).filter(|_| number > 1), None);
             ledger.cells().stalls[Lane::Collectives.index()][0].store(turn.into(), Relaxed);

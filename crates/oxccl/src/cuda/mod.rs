@@ -11,6 +11,7 @@ mod cudarc;
 mod distance;
 mod executor;
 mod kernels;
+mod launches;
 mod layout;
 mod ledger;
 mod order;

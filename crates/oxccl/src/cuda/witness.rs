@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use oxccl_plan::Kind;
 
+use super::launches::Launches;
 use super::ledger::{Ledger, Note};
 use crate::call::Signature;
 use crate::health::{Health, Record, Wait, Witness};
@@ -17,16 +18,20 @@ use crate::job::Lane;
 
 /// The most waiting that one look at the ledger stands for. The rest was a pause of this process.
 const LONGEST_SAMPLE: Duration = Duration::from_millis(250);
+/// A kernel that polls shows no shorter wait.
+const SHORTEST_SHOWN: Duration = Duration::from_millis(1);
 
 pub(super) struct Lookout {
     health: Arc<Health>,
     /// With a proxy there is none.
     ledger: Option<Ledger>,
+    pub launches: Launches,
     /// The number of the first collective to be captured. From there on the host's numbers leave replays out, and those
     /// of a replay the host's calls since its capture, so they say nothing about whether ranks agree.
     first_captured: AtomicU64,
     threads: Mutex<Vec<(ThreadId, Wait)>>,
-    last_look: Mutex<Instant>,
+    /// With the progress then.
+    last_look: Mutex<(Instant, u64)>,
 }
 
 /// Shows the monitor what this thread waits for, until it is dropped.
@@ -40,9 +45,10 @@ impl Lookout {
         let lookout = Arc::new(Self {
             health: Arc::clone(health),
             ledger,
+            launches: Launches::new(),
             first_captured: AtomicU64::new(u64::MAX),
             threads: Mutex::default(),
-            last_look: Mutex::new(Instant::now()),
+            last_look: Mutex::new((Instant::now(), 0)),
         });
         health.add_witness(Arc::<Self>::downgrade(&lookout));
         lookout
@@ -111,12 +117,19 @@ impl Lookout {
     /// Takes the rank to have been since the last look as it is now.
     fn sample(&self, waits: &[Wait]) {
         let mut last_look = self.last_look.lock().unwrap_or_else(PoisonError::into_inner);
-        let elapsed = std::mem::replace(&mut *last_look, Instant::now()).elapsed();
+        let progress = self.progress();
+        let (then, before) = std::mem::replace(&mut *last_look, (Instant::now(), progress));
+        let elapsed = then.elapsed().min(LONGEST_SAMPLE);
         if let Some(wait) = waits.iter().find(|wait| wait.call.signature().is_collective()) {
             let call = if wait.call.number() == 0 { wait.progress } else { wait.call.number() };
-            self.health.tally.add(elapsed.min(LONGEST_SAMPLE), call);
+            self.health.tally.add_sample(elapsed, call, weight(progress.saturating_sub(before), elapsed));
         }
     }
+}
+
+/// How many calls a wait that is seen stands for: all those `begun` since the last look, if each had time to show one.
+fn weight(begun: u64, elapsed: Duration) -> u64 {
+    begun.min(elapsed.div_duration_f64(SHORTEST_SHOWN) as u64).max(1)
 }
 
 impl Witness for Lookout {
@@ -137,12 +150,18 @@ impl Witness for Lookout {
     }
 
     fn records(&self) -> Vec<Record> {
-        let mut records = Vec::from_iter(self.ledger.iter().flat_map(Ledger::notes).map(|note| self.record(note)));
+        let mut records = Vec::from_iter(self.ledger.iter().flat_map(Ledger::history).map(|note| self.record(note)));
         // Asked after the notes were read, so that none of a replay passes for comparable.
         if self.has_graphs() {
             records.retain(|record| *record == record.captured());
         }
         records
+    }
+
+    fn queued(&self) -> Option<Record> {
+        let note = self.ledger.as_ref()?.latest_note();
+        let (turn, number) = note.map_or((0, 0), |note| (note.turn, self.record(note).number()));
+        self.launches.after(turn, number)
     }
 }
 
@@ -161,5 +180,15 @@ impl Sign<'_> {
 impl Drop for Sign<'_> {
     fn drop(&mut self) {
         self.show(None);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sample_stands_for_the_calls_that_could_have_waited() {
+        assert_eq!([0, 1, 25, 5000].map(|begun| weight(begun, Duration::from_millis(50))), [1, 1, 25, 50]);
     }
 }

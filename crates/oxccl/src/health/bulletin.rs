@@ -56,6 +56,7 @@ pub(crate) struct Activity {
     pub calls: u64,
     pub waited: Duration,
     pub calls_waited: u64,
+    pub waits_seen: u64,
     pub failure: Option<String>,
     pub has_aborted: bool,
 }
@@ -74,7 +75,7 @@ pub(super) struct Portrait {
     pub identity: Identity,
     pub activity: Activity,
     pub trail: Trail,
-    /// What the witnesses know beyond the rank's own records.
+    /// What the witnesses know beyond the rank's own records, the oldest first.
     pub witnessed: Vec<Record>,
     pub notice: Vec<u8>,
 }
@@ -108,9 +109,13 @@ impl Bulletin {
     /// What a rank that waits for nobody is doing, in words that follow its name.
     pub(super) fn describe_idleness(&self) -> String {
         let [own, others @ ..] = &self.activities[..] else { return String::new() };
-        let mut words = match own.last {
-            None => "has made no call".into(),
-            Some(last) => format!("began its last, {last}, {:.1?} ago", own.idle),
+        let behind_gpu = own.stalls.iter().find(|stall| stall.peers.is_empty() && !stall.waited.is_zero());
+        let mut words = match (behind_gpu, own.last) {
+            (Some(Stall { call, waited, .. }), _) => {
+                format!("has made {call}, which has waited {waited:.1?} for earlier work on its GPU")
+            }
+            (None, None) => "has made no call".into(),
+            (None, Some(last)) => format!("began its last, {last}, {:.1?} ago", own.idle),
         };
         let elsewhere = others.iter().filter_map(|other| Some((other.idle, other.last?, other.communicator)));
         if let Some((idle, last, name)) = elsewhere.min_by_key(|&(idle, ..)| idle) {

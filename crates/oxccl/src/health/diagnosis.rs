@@ -17,6 +17,8 @@ const NAP: Duration = Duration::from_millis(2);
 const SAMPLE: usize = 16;
 /// How many collectives a failure's log lists.
 const LOGGED_CALLS: usize = 8;
+/// And how many that kernels have begun, which may be far behind those or numbered apart.
+const LOGGED_NOTES: usize = 4;
 
 impl Health {
     /// May take a moment, if ranks disagree.
@@ -87,9 +89,12 @@ impl Health {
     /// For the log, if there have been any.
     pub(super) fn recent_calls(&self) -> Option<String> {
         self.hear_witnesses();
-        let collectives = self.own_records();
-        let calls = collectives[collectives.len().saturating_sub(LOGGED_CALLS)..].iter().copied();
-        let calls: Vec<_> = calls.chain(self.own_board().records.transfers()).map(|call| call.to_string()).collect();
+        let records = &self.own_board().records;
+        let mut calls = Vec::from_iter(records.collectives().into_iter().rev().take(LOGGED_CALLS));
+        calls.extend(self.portrait().witnessed.iter().rev().take(LOGGED_NOTES));
+        calls.sort_by_key(|call| call.number());
+        calls.dedup();
+        let calls: Vec<_> = calls.into_iter().chain(records.transfers()).map(|call| call.to_string()).collect();
         (!calls.is_empty()).then(|| calls.join("; "))
     }
 }

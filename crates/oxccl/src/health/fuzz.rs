@@ -57,7 +57,7 @@ pub(crate) fn consult(health: &Health, peer: usize) -> bool {
             Vec::from_iter(told.records.iter().map(Record::to_string)),
         );
     }
-    stalls.update([wait].into_iter(), Duration::ZERO);
+    stalls.update([wait].into_iter(), None, Duration::ZERO);
     let timeout = stalls.examine(health, Duration::from_secs(2)).unwrap_err();
     let _ = stalls.summary(health, Duration::from_secs(2)).1.to_string();
     // Or a mismatch would wait for the peer to catch up.

@@ -8,8 +8,9 @@ use std::sync::{Arc, Mutex, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use super::latest::Latest;
 use super::stalls::Stalls;
-use super::{Departure, Health, Record, lock};
+use super::{Departure, Health, lock};
 use crate::memory::PerProcess;
 use crate::{Error, Result, background, status};
 
@@ -82,8 +83,8 @@ struct Watch<'a> {
     last_tick: Instant,
     now: Duration,
     stalls: Stalls,
-    /// The last collective, the count of sends and receives, and when either last changed.
-    calls: (Option<Record>, u64),
+    latest: Latest,
+    /// When that last changed.
     active_at: Duration,
     last_heartbeat: Duration,
     was_stalled: bool,
@@ -91,8 +92,8 @@ struct Watch<'a> {
 
 impl<'a> Watch<'a> {
     fn new(health: &'a Health) -> Self {
-        let (now, stalls, calls, active_at, last_heartbeat, was_stalled) = Default::default();
-        Self { health, last_tick: Instant::now(), now, stalls, calls, active_at, last_heartbeat, was_stalled }
+        let (now, stalls, latest, active_at, last_heartbeat, was_stalled) = Default::default();
+        Self { health, last_tick: Instant::now(), now, stalls, latest, active_at, last_heartbeat, was_stalled }
     }
 
     fn tick(&mut self) {
@@ -115,7 +116,8 @@ impl<'a> Watch<'a> {
         } else if let Some(cause) = health.find_mismatch(self.peers_to_compare(is_heartbeat)) {
             health.fail(cause);
         } else if let Some(waits) = witnesses.iter().map(|witness| witness.waits()).collect::<Option<Vec<_>>>() {
-            self.stalls.update(waits.into_iter().flatten(), self.now);
+            let queued = witnesses.iter().find_map(|witness| witness.queued());
+            self.stalls.update(waits.into_iter().flatten(), queued, self.now);
             if let Err(cause) = self.stalls.examine(health, self.now) {
                 health.fail(cause);
             }
@@ -133,12 +135,14 @@ impl<'a> Watch<'a> {
 
     fn note_calls(&mut self) {
         let records = &self.health.own_board().records;
-        let calls = (self.health.own_records().pop(), records.transfer_count());
-        let before = std::mem::replace(&mut self.calls, calls);
-        if calls != before {
+        // What else kernels have begun was recorded when it was launched.
+        let replay = self.health.portrait().witnessed.last().copied().filter(|call| !call.is_comparable());
+        let transfer_count = records.transfer_count();
+        let transfer = (records.transfers().pop(), transfer_count);
+        let latest = Latest { collective: records.collectives().pop(), replay, transfer };
+        if let Some(last) = latest.news(&std::mem::replace(&mut self.latest, latest)) {
             self.active_at = self.now;
-            let last = if calls.0 != before.0 { calls.0 } else { records.transfers().pop() };
-            self.health.portrait().activity.last = last;
+            self.health.portrait().activity.last = Some(last);
         }
     }
 
@@ -160,12 +164,13 @@ impl<'a> Watch<'a> {
     fn portray(&self) -> bool {
         let (health, totals) = (self.health, self.health.tally.totals());
         let (stalls, trail) = self.stalls.summary(health, self.now);
-        let last_number = self.calls.0.map_or(0, Record::number);
+        let last_number = self.latest.highest_number();
         let mut portrait = health.portrait();
         let activity = &mut portrait.activity;
         (activity.stalls, activity.age, activity.idle) = (stalls, self.now, self.now - self.active_at);
         activity.calls = last_number.saturating_sub(health.numbers_skipped);
-        (activity.waited, activity.calls_waited) = (totals.waited, totals.calls_waited);
+        (activity.waited, activity.waits_seen) = (totals.waited, totals.waits_seen);
+        activity.calls_waited = totals.calls_waited.min(activity.calls);
         portrait.trail = trail;
         !portrait.trail.hops.is_empty()
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::monitor::TICK;
 use super::trail::Hop;
-use super::{Bulletin, Cause, Health, Stall, Trail, Vigil, Wait};
+use super::{Bulletin, Cause, Health, Record, Stall, Trail, Vigil, Wait};
 
 /// Awaited ranks are asked at every tick at first, and later this often.
 const ASKING_PERIOD: Duration = Duration::from_millis(250);
@@ -19,6 +19,9 @@ pub(super) struct Stalls {
     calls: Vec<Unfinished>,
     /// For each rank that a stalled call waits for, with how long it has been silent.
     vigils: BTreeMap<usize, (Vigil, Duration)>,
+    /// A collective that its stream has not got to, and since when. It is only shown: the program's own kernels may
+    /// take as long as they like.
+    queued: Option<(Record, Duration)>,
 }
 
 struct Unfinished {
@@ -29,7 +32,7 @@ struct Unfinished {
 }
 
 impl Stalls {
-    pub(super) fn update(&mut self, waits: impl Iterator<Item = Wait>, now: Duration) {
+    pub(super) fn update(&mut self, waits: impl Iterator<Item = Wait>, queued: Option<Record>, now: Duration) {
         let follow = |wait: Wait| {
             let before = self.calls.iter().find(|old| (old.wait.call, old.wait.progress) == (wait.call, wait.progress));
             let (since, is_reported) = before.map_or((now, false), |old| (old.since, old.is_reported));
@@ -37,6 +40,9 @@ impl Stalls {
         };
         self.calls = waits.map(follow).collect();
         self.calls.sort_by_key(|call| (call.since == now, Reverse(call.wait.blocks), call.since));
+        // A stream's wait for a peer explains why later calls are queued.
+        let queued = queued.filter(|_| self.calls.iter().all(|call| !call.wait.blocks || call.wait.peers.is_empty()));
+        self.queued = queued.map(|call| self.queued.filter(|&(old, _)| old == call).unwrap_or((call, now)));
     }
 
     pub(super) fn awaited(&self) -> impl Iterator<Item = usize> {
@@ -86,14 +92,18 @@ impl Stalls {
             blocks: wait.blocks,
         };
         let first = self.calls.first().filter(|call| call.since < now);
-        (self.calls.iter().map(stall).collect(), first.map(|call| self.trace(health, &call.wait)).unwrap_or_default())
+        let queued =
+            self.queued.map(|(call, since)| Stall { call, peers: Vec::new(), waited: now - since, blocks: false });
+        let stalls = self.calls.iter().map(stall).chain(queued).collect();
+        (stalls, first.map(|call| self.trace(health, &call.wait)).unwrap_or_default())
     }
 
     /// Follows `wait` to the awaited rank that is most likely its cause.
     fn trace(&self, health: &Health, wait: &Wait) -> Trail {
         let is_silent = |peer| self.vigils.get(&peer).is_some_and(|&(_, silence)| silence >= SILENCE);
         let is_in_call = |bulletin: &Bulletin| {
-            bulletin.activities.iter().take(1).flat_map(|own| &own.stalls).any(|stall| stall.call == wait.call)
+            let mut stalls = bulletin.activities.iter().take(1).flat_map(|own| &own.stalls);
+            stalls.any(|stall| stall.call == wait.call && !stall.peers.is_empty())
         };
         let suspects = wait.peers.iter().map(|&peer| (peer, health.bulletin_of(peer)));
         let likeliest = suspects.min_by_key(|(peer, told)| (!is_silent(*peer), told.as_ref().is_some_and(is_in_call)));

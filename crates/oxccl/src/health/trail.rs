@@ -39,7 +39,7 @@ impl Hop {
     }
 
     /// True of one communicator's collectives, whose numbers order them, and of a send and its receive.
-    fn cannot_deadlock_with(&self, others: &[Self]) -> bool {
+    pub(crate) fn cannot_deadlock_with(&self, others: &[Self]) -> bool {
         let kind = |hop: &Self| hop.call.0.kind();
         let is_pair = |other| matches!([kind(self), kind(other)], [Some(Send), Some(Recv)] | [Some(Recv), Some(Send)]);
         let are_collectives = others.iter().chain([self]).all(|hop| hop.call.is_comparable());

@@ -10,9 +10,15 @@ pub(crate) trait Witness: Send + Sync {
     /// The call at the head of each busy lane. `None` if that cannot be told just now. Never blocks for long.
     fn waits(&self) -> Option<Vec<Wait>>;
 
-    /// Collectives with their true numbers that [`Health::record`](super::Health::record) has not seen.
+    /// The last collectives that kernels have begun, the oldest first. [`Health::record`](super::Health::record) sees
+    /// no replay, and may be far ahead of these.
     fn records(&self) -> Vec<Record> {
         Vec::new()
+    }
+
+    /// The first collective that has been launched and that its stream has not got to.
+    fn queued(&self) -> Option<Record> {
+        None
     }
 }
 
@@ -36,14 +42,24 @@ pub(crate) struct Tally(Mutex<Totals>);
 pub(super) struct Totals {
     pub waited: Duration,
     pub calls_waited: u64,
+    /// How many of those were seen to. The rest are inferred.
+    pub waits_seen: u64,
     last_call: u64,
 }
 
 impl Tally {
     pub(crate) fn add(&self, waited: Duration, call: u64) {
+        self.add_sample(waited, call, 1);
+    }
+
+    /// A wait in `call` that stands for one in each of so many `calls`, unless it has been counted.
+    pub(crate) fn add_sample(&self, waited: Duration, call: u64, calls: u64) {
         let mut totals = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         totals.waited += waited;
-        totals.calls_waited += u64::from(std::mem::replace(&mut totals.last_call, call) != call);
+        if std::mem::replace(&mut totals.last_call, call) != call {
+            totals.calls_waited += calls;
+            totals.waits_seen += 1;
+        }
     }
 
     pub(super) fn totals(&self) -> Totals {

@@ -1,5 +1,6 @@
 //! From the processes of this host to their jobs.
 
+use std::cell::LazyCell;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -60,9 +61,17 @@ pub fn census(pid: Option<u32>) -> Result<Census> {
 /// The processes behind `doors`, and the pids of those of other users.
 fn introduce(doors: Vec<discovery::Door>) -> (Vec<Member>, Vec<Option<u32>>) {
     let (users, mut members, mut foreign) = (Users::here(), Vec::new(), Vec::new());
+    let holders = LazyCell::new(discovery::holders);
+    let ask = |client: &mut Client| match client.ask(&Request::Introduction) {
+        // A socket whose backlog is full takes no connection, through which the kernel would say whose it is.
+        Err(Trouble::Silent) => {
+            client.admit(holders.get(&client.door.inode).copied().unwrap_or_default()).and(Err(Trouble::Silent))
+        }
+        question => question,
+    };
     for doors in doors.chunks(ASKED_AT_ONCE) {
         let mut clients: Vec<_> = doors.iter().map(|door| Client::new(door.clone(), users)).collect();
-        let questions: Vec<_> = clients.iter_mut().map(|client| client.ask(&Request::Introduction)).collect();
+        let questions: Vec<_> = clients.iter_mut().map(ask).collect();
         let end = Instant::now() + PATIENCE;
         for (mut client, question) in clients.into_iter().zip(questions) {
             match question.and_then(|question| client.hear(question, &Request::Introduction, end)) {

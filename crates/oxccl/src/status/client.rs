@@ -94,17 +94,20 @@ impl Client {
         if self.owner.uid.is_some() && owner != self.owner {
             return Err(Trouble::Gone);
         }
-        self.owner = owner;
-        if !may_see(Some(own_uid()), owner.uid) {
-            return Err(Trouble::Foreign);
-        }
-        if owner.pid.is_some_and(discovery::is_stopped) {
-            return Err(Trouble::Stopped);
-        }
+        self.admit(owner)?;
         // A request fits in a new socket. A process that has refused us may have hung up, and its reply says so.
         let _ = Outgoing::new(request).push(&socket);
         let limit = if *request == Request::Introduction { MAX_INTRODUCTION_LEN } else { MAX_REPLY_LEN };
         Ok(Question { socket, limit: limit.min(self.allowance) })
+    }
+
+    /// Takes the socket to be that of `owner`, and says if it is no use asking.
+    pub(super) fn admit(&mut self, owner: Credentials) -> Result<(), Trouble> {
+        self.owner = owner;
+        if !may_see(Some(own_uid()), owner.uid) {
+            return Err(Trouble::Foreign);
+        }
+        if owner.pid.is_some_and(discovery::is_stopped) { Err(Trouble::Stopped) } else { Ok(()) }
     }
 
     /// The reply to `question`, which was `request`.

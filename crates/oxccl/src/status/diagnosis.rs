@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::protocol::{Outline, Seat, Sighting};
 use super::straggler::{self, RankWaits};
 use super::{Job, JobState, Membership, Place, Process, Rank, RankState};
+use crate::health::{Hop, Record};
 
 /// No communicator is larger.
 const MAX_RANKS: usize = 1 << 16;
@@ -21,6 +22,8 @@ pub(super) struct Sightings {
     hosts: Option<usize>,
     /// Each with the index of its party.
     ranks: BTreeMap<Place, (Rank, usize)>,
+    /// Those of each rank's waits.
+    calls: BTreeMap<Place, Vec<Record>>,
     /// The places that one process, or thread, has in its communicators.
     parties: Vec<Vec<Place>>,
     processes: BTreeSet<u64>,
@@ -34,12 +37,15 @@ impl Sightings {
 
     pub(super) fn add(&mut self, Sighting { process, seats }: Sighting) {
         let mut party = Vec::new();
-        for Seat { communicator, size, rank } in seats.into_iter().take(MAX_SEATS.min(MAX_PLACES - self.ranks.len())) {
+        for Seat { communicator, size, rank, calls } in
+            seats.into_iter().take(MAX_SEATS.min(MAX_PLACES - self.ranks.len()))
+        {
             if rank.rank < *self.sizes.entry(communicator).or_insert(size.min(MAX_RANKS)) {
                 let place = Place { communicator, rank: rank.rank };
                 // What a rank last said in one communicator is no match for what it says now in another.
                 if rank.state.answers() || !self.ranks.contains_key(&place) {
                     self.ranks.insert(place, (Rank { process, ..rank }, self.parties.len()));
+                    self.calls.insert(place, calls);
                 }
                 party.push(place);
             }
@@ -63,7 +69,7 @@ impl Sightings {
 
     /// `pids` has those of this host's processes.
     pub(super) fn into_job(self, uid: Option<u32>, processes: Vec<Process>, pids: &BTreeMap<u64, u32>) -> Job {
-        let (awaited, cycle) = self.trace();
+        let (awaited, cycle, starved) = self.trace();
         let waits = self.ranks.values().filter(|(rank, _)| rank.state == RankState::Waiting);
         let waits = waits.flat_map(|(rank, _)| &rank.waits).filter(|wait| wait.holds_up());
         let waiting = waits.map(|wait| wait.waiting).max();
@@ -86,12 +92,12 @@ impl Sightings {
             _ => JobState::Running,
         };
         let ranks = self.sizes.into_values().max();
-        Job { state, uid, processes, ranks, hosts: self.hosts, waiting, awaited, cycle, communicators }
+        Job { state, uid, processes, ranks, hosts: self.hosts, waiting, awaited, cycle, starved, communicators }
     }
 
-    /// The ranks at which waits end, and a cycle among the waits that lead to none of them. A wait that leads to a late
-    /// rank may end when that comes, whomever else it seems to lack meanwhile.
-    fn trace(&self) -> (Vec<Place>, Vec<Place>) {
+    /// The ranks at which waits end, and among the waits that lead to none of them, a deadlock and a cycle of matching
+    /// calls. A wait that leads to a late rank may end when that comes, whomever else it seems to lack meanwhile.
+    fn trace(&self) -> (Vec<Place>, Vec<Place>, Vec<Place>) {
         let waiting = self.ranks.iter().filter(|(_, (rank, _))| rank.state == RankState::Waiting);
         let mut next: BTreeMap<Place, Vec<Place>> = BTreeMap::new();
         for (&place, (rank, _)) in waiting {
@@ -111,16 +117,33 @@ impl Sightings {
             next.remove(&end);
             ends.extend(waiters.remove(&end).unwrap_or_default());
         }
-        // All that are left wait only for each other, so any walk among them comes round.
-        let (mut walk, mut at) = (Vec::new(), next.keys().next().copied());
-        while let Some(place) = at {
-            let Some(onward) = next.remove(&place) else {
-                return (awaited, walk.into_iter().skip_while(|&passed| passed != place).collect());
-            };
-            walk.push(place);
-            at = onward.first().copied();
+        // All that are left wait only for each other, so any walk among them comes round, or joins an earlier one.
+        let (mut cycle, mut starved) = (Vec::new(), Vec::new());
+        while let Some(mut at) = next.keys().next().copied() {
+            let mut walk = Vec::new();
+            while let Some(onward) = next.remove(&at) {
+                walk.push(std::mem::replace(&mut at, onward[0]));
+            }
+            let round: Vec<_> = walk.into_iter().skip_while(|&passed| passed != at).collect();
+            let found = if self.lack_only_messages(&round) { &mut starved } else { &mut cycle };
+            if found.is_empty() {
+                *found = round;
+            }
         }
-        (awaited, Vec::new())
+        (awaited, cycle, starved)
+    }
+
+    /// Whether the ranks of a `round` are in calls that would end if their messages came.
+    fn lack_only_messages(&self, round: &[Place]) -> bool {
+        let hop = |place: &Place| {
+            // A walk follows this wait.
+            let mut waits = self.ranks.get(place)?.0.waits.iter().zip(self.calls.get(place)?);
+            let (peer, &call) =
+                waits.find_map(|(wait, call)| Some((*wait.peers.first().filter(|_| wait.holds_up())?, call)))?;
+            Some(Hop { communicator: place.communicator, rank: place.rank, call, peer, blocks: true })
+        };
+        let hops: Option<Vec<_>> = round.iter().map(hop).collect();
+        matches!(hops.as_deref(), Some([first, others @ ..]) if first.cannot_deadlock_with(others))
     }
 
     /// Where whoever holds `place` is waiting, or else just `place`.

@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::MetadataExt;
 
+use super::credentials::Credentials;
 use super::protocol;
 
 const MAX_COMMAND_LEN: u64 = 4096;
@@ -18,6 +19,7 @@ const LISTENING: &str = "00010000";
 pub(super) struct Door {
     pub name: String,
     pub process: u64,
+    pub inode: u64,
     /// A process in its network namespace, unless that is the caller's.
     pub neighbour: Option<u32>,
 }
@@ -27,8 +29,7 @@ pub(super) fn doors(first: Option<u32>) -> io::Result<Vec<Door>> {
     let namespace = |process: &str| fs::metadata(format!("/proc/{process}/ns/net")).map(|file| file.ino()).ok();
     let mut doors = doors_beside("thread-self", None)?;
     let mut seen = BTreeSet::from([namespace("thread-self"), None]);
-    let all = fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    for pid in first.into_iter().chain(all) {
+    for pid in first.into_iter().chain(pids()?) {
         let process = pid.to_string();
         // A process that has just exited leaves its namespace to the next.
         if let namespace = namespace(&process)
@@ -47,13 +48,32 @@ fn doors_beside(process: &str, neighbour: Option<u32>) -> io::Result<Vec<Door>> 
     let names = lines.filter_map(|line| listener_in(str::from_utf8(&line).ok()?)).take(MAX_SOCKETS_PER_NAMESPACE);
     // The table is not read in one go, so a line may come twice.
     let names: BTreeMap<_, _> = names.collect();
-    Ok(names.into_iter().map(|(name, process)| Door { name, process, neighbour }).collect())
+    Ok(names.into_iter().map(|(name, (process, inode))| Door { name, process, inode, neighbour }).collect())
 }
 
-fn listener_in(line: &str) -> Option<(String, u64)> {
-    let [_, _, _, LISTENING, _, _, _, path] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };
+fn listener_in(line: &str) -> Option<(String, (u64, u64))> {
+    let [_, _, _, LISTENING, _, _, inode, path] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };
     let name = path.strip_prefix('@')?;
-    Some((name.into(), protocol::process_of(name)?))
+    Some((name.into(), (protocol::process_of(name)?, inode.parse().ok()?)))
+}
+
+fn pids() -> io::Result<impl Iterator<Item = u32>> {
+    Ok(fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()))
+}
+
+/// By inode, who holds each socket of the processes that the caller may inspect. Of several, the lowest pid.
+pub(super) fn holders() -> BTreeMap<u64, Credentials> {
+    let inode = |file: io::Result<fs::DirEntry>| -> Option<u64> {
+        fs::read_link(file.ok()?.path()).ok()?.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
+    };
+    let mut holders = BTreeMap::new();
+    for pid in pids().into_iter().flatten() {
+        let uid = fs::metadata(format!("/proc/{pid}")).map(|process| process.uid()).ok();
+        for inode in fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().filter_map(inode) {
+            holders.entry(inode).or_insert(Credentials { uid, pid: Some(pid) });
+        }
+    }
+    holders
 }
 
 /// The program and arguments of `process`, a pid or `self`.
@@ -101,7 +121,7 @@ mod tests {
     fn only_abstract_listeners_with_our_names_are_doors() {
         let line = |flags, path| format!("0000000000000000: 00000002 00000000 {flags} 0001 01 20715 {path}");
         let name = protocol::name(0xabc, 1);
-        assert_eq!(listener_in(&line(LISTENING, format!("@{name}"))), Some((name.clone(), 0xabc)));
+        assert_eq!(listener_in(&line(LISTENING, format!("@{name}"))), Some((name.clone(), (0xabc, 20715))));
         assert_eq!(listener_in(&line("00000000", format!("@{name}"))), None);
         for path in [&name, "@oxccl-status-", "@oxccl-status-x-1", "@other", ""] {
             assert_eq!(listener_in(&line(LISTENING, path.into())), None);

@@ -1,9 +1,13 @@
 //! The fuzz target for what a process answers to `oxccl status`.
 
+use oxccl_plan::Kind;
+
 use super::diagnosis::Sightings;
 use super::protocol::{Incoming, MAX_REQUEST_LEN, Outgoing, Outline, Reply, Request, Seat, Sighting};
 use super::{Call, Rank, RankState, Wait};
+use crate::call::Signature;
 use crate::fuzzing::{Input, fed};
+use crate::health::Record;
 
 /// Replies that start from three ranks in a cycle.
 pub(crate) fn replies(mut input: Input) -> bool {
@@ -37,6 +41,10 @@ fn sighting(rank: usize) -> Sighting {
     let wait = Wait { call: call.clone(), peers: vec![(rank + 1) % 3], waiting: 2 * Wait::NOTABLE, blocks: true };
     let own = Rank { rank, state: RankState::Waiting, last_call: Some(call), waits: vec![wait], ..Rank::default() };
     let other = Rank { state: RankState::Running, waits: Vec::new(), ..own.clone() };
-    let seats = vec![Seat { communicator: 1, size: 3, rank: own }, Seat { communicator: 2, size: 3, rank: other }];
+    let calls = vec![Record::transfer(Kind::Recv, (rank + 1) % 3, Signature { number: 0, count: 1, terms: 0 })];
+    let seats = vec![
+        Seat { communicator: 1, size: 3, rank: own, calls },
+        Seat { communicator: 2, size: 3, rank: other, calls: Vec::new() },
+    ];
     Sighting { process: Some(rank as u64), seats }
 }

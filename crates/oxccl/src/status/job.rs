@@ -26,6 +26,8 @@ pub struct Job {
     pub awaited: Vec<Place>,
     /// Ranks that each wait for the process of the next, and the last for that of the first.
     pub cycle: Vec<Place>,
+    /// The same, but their calls match, so it is their messages that are slow or being lost.
+    pub starved: Vec<Place>,
     /// The largest first.
     pub communicators: Vec<Membership>,
 }
@@ -115,6 +117,8 @@ pub struct Rank {
     pub calls: u64,
     /// In how many it waited.
     pub calls_waited: u64,
+    /// How many of those waits were seen. Those on a GPU are sampled, and the rest inferred.
+    pub waits_seen: u64,
     /// For how long, in all.
     #[serde(rename = "waited_s", with = "seconds")]
     pub waited: Duration,

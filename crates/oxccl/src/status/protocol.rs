@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Rank;
+use crate::health::Record;
 use crate::net::Socket;
 
 const MAGIC: [u8; 6] = *b"oxstat";
@@ -65,6 +66,8 @@ pub(super) struct Seat {
     pub communicator: u64,
     pub size: usize,
     pub rank: Rank,
+    /// That of each of the rank's waits.
+    pub calls: Vec<Record>,
 }
 
 /// The name of a socket. It says which process listens, since a stopped one cannot, and has a part that no stranger can

@@ -59,7 +59,8 @@ fn sighting(health: &Health, rank: usize, Answer { presence, bulletin }: Answer)
         let (pid, process) = identity.as_ref().map(|identity| (identity.pid, key(identity.process))).unzip();
         let host = identity.map(|identity| identity.host);
         let rank = Rank { rank, state: absence.unwrap_or_default(), host, pid, ..Rank::default() };
-        return Sighting { process, seats: vec![Seat { communicator: health.communicator, size: health.ranks, rank }] };
+        let seat = Seat { communicator: health.communicator, size: health.ranks, rank, calls: Vec::new() };
+        return Sighting { process, seats: vec![seat] };
     };
     // A rank that has left one communicator may have gone on in the others since.
     if matches!(absence, Some(RankState::Closed | RankState::Aborted)) {
@@ -67,6 +68,7 @@ fn sighting(health: &Health, rank: usize, Answer { presence, bulletin }: Answer)
     }
     let identity = bulletin.identity;
     let seats = bulletin.activities.into_iter().map(|activity| {
+        let calls = activity.stalls.iter().map(|stall| stall.call).collect();
         let waits: Vec<_> = activity.stalls.into_iter().map(wait).collect();
         let state = absence.unwrap_or(match () {
             _ if activity.has_aborted => RankState::Aborted,
@@ -85,11 +87,12 @@ fn sighting(health: &Health, rank: usize, Answer { presence, bulletin }: Answer)
             waits,
             calls: activity.calls,
             calls_waited: activity.calls_waited,
+            waits_seen: activity.waits_seen,
             waited: activity.waited,
             failure: activity.failure,
             ..Rank::default()
         };
-        Seat { communicator: activity.communicator, size: activity.ranks, rank }
+        Seat { communicator: activity.communicator, size: activity.ranks, rank, calls }
     });
     Sighting { seats: seats.collect(), process: Some(key(identity.process)) }
 }

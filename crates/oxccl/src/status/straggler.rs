@@ -20,6 +20,8 @@ pub struct RankWaits {
     pub calls: u64,
     /// In how many of them it waited for half a millisecond or more.
     pub calls_waited: u64,
+    /// How many of those waits were seen. Those on a GPU are sampled, and the rest inferred.
+    pub waits_seen: u64,
     /// For how long it waited, in all.
     pub waited: Duration,
 }
@@ -35,8 +37,13 @@ pub struct WaitStatistics {
 }
 
 impl RankWaits {
-    pub(super) fn of(&Rank { rank, calls, calls_waited, waited, .. }: &Rank) -> Self {
-        Self { rank, calls, calls_waited, waited }
+    pub(super) fn of(&Rank { rank, calls, calls_waited, waits_seen, waited, .. }: &Rank) -> Self {
+        Self { rank, calls, calls_waited, waits_seen, waited }
+    }
+
+    /// Of `calls_waited`, were the waits chance events. It is the count itself if all were seen.
+    fn variance(&self) -> f64 {
+        (self.calls_waited as f64).powi(2) / self.waits_seen.max(1) as f64
     }
 }
 
@@ -49,14 +56,14 @@ pub(super) fn find(ranks: &[RankWaits]) -> Vec<usize> {
     };
     let (usual_count, usual_time) =
         (typical(|rank| rank.calls_waited as f64), typical(|rank| rank.waited.as_secs_f64()));
-    let calls = typical(|rank| rank.calls as f64);
+    let (calls, usual_variance) = (typical(|rank| rank.calls as f64), typical(RankWaits::variance));
 
     let (mut stragglers, mut times_last) = (Vec::new(), 0.0);
     for rank in ranks {
         let (count, time) = (rank.calls_waited as f64, rank.waited.as_secs_f64());
         let fewer = usual_count - count;
-        // Counts of chance events differ by about the root of their sum.
-        let is_habit = fewer >= 4.0 * (usual_count + count).sqrt() && fewer >= calls / 100.0;
+        // Counts of chance events differ by about the root of the sum of their variances.
+        let is_habit = fewer >= 4.0 * (usual_variance + rank.variance()).sqrt() && fewer >= calls / 100.0;
         let waits_less = usual_time - time >= fewer * SHORTEST_WAIT.as_secs_f64();
         // Either will do. Another rank's long pause swamps the times, and slow ranks often wait briefly for each other.
         let stands_out = count <= usual_count * 2.0 / 3.0 || time <= usual_time / 2.0;
@@ -75,8 +82,18 @@ mod tests {
 
     /// The verdict on so many `calls`, given in how many each rank waited and for how many milliseconds.
     fn verdict(calls: u64, ranks: &[(u64, u64)]) -> Vec<usize> {
-        let waits =
-            |(rank, &(calls_waited, ms))| RankWaits { rank, calls, calls_waited, waited: Duration::from_millis(ms) };
+        sampled_verdict(calls, 1, ranks)
+    }
+
+    /// The same, where each wait that was seen stands for so many.
+    fn sampled_verdict(calls: u64, weight: u64, ranks: &[(u64, u64)]) -> Vec<usize> {
+        let waits = |(rank, &(waits_seen, ms)): (usize, &(u64, u64))| RankWaits {
+            rank,
+            calls,
+            calls_waited: weight * waits_seen,
+            waits_seen,
+            waited: Duration::from_millis(ms),
+        };
         find(&ranks.iter().enumerate().map(waits).collect::<Vec<_>>())
     }
 
@@ -86,6 +103,13 @@ mod tests {
         assert_eq!(verdict(100, &[(0, 0), (100, 500)]), [0]);
         // One late arrival in each step of twenty calls.
         assert_eq!(verdict(2000, &[(104, 900), (5, 10), (110, 950)]), [1]);
+    }
+
+    #[test]
+    fn samples_show_a_habit_only_once_there_are_enough() {
+        assert_eq!(sampled_verdict(50_000, 50, &[(100, 5000), (1, 50), (98, 4900)]), [1]);
+        assert_eq!(sampled_verdict(500, 50, &[(1, 60_000), (0, 0), (1, 60_000)]), []);
+        assert_eq!(sampled_verdict(5000, 50, &[(20, 1000), (9, 450), (22, 1100)]), []);
     }
 
     #[test]

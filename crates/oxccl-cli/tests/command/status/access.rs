@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::{Read, Write};
 use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixStream};
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::thread;
 
 use rustix::process::Uid;
@@ -41,8 +41,20 @@ fn a_job_answers_its_user_and_root_and_nobody_else() {
         for uid in [1001, 0] {
             assert_shows(&status_through(&as_user(uid), &pid), 0, &["Size: 2 ranks"]);
         }
-        assert_shows(&status_through(&as_user(1002), ""), 0, &["No job is", "Not shown: 2 processes of other users"]);
+        assert_shows(&status_through(&as_user(1002), ""), 0, &["No job that", "Not shown: 2 processes of other users"]);
         assert_shows(&status_through(&as_user(1002), &pid), 1, &["is another user's"]);
+    });
+}
+
+#[test]
+fn a_socket_with_a_full_backlog_is_a_job_only_to_its_user() {
+    on_own_host_with_users(|| {
+        let name = SocketAddr::from_abstract_name("oxccl-status-1-1").unwrap();
+        let listener = UnixListener::bind_addr(&name).unwrap();
+        rustix::net::listen(&listener, 0).unwrap();
+        let _filler = UnixStream::connect_addr(&name).unwrap();
+        assert_shows(&status_through(&as_user(1002), ""), 0, &["No job that", "Not shown: 1 process of other users"]);
+        assert_shows(&status_through("", ""), 1, &[&format!("Process {} does not answer", std::process::id())]);
     });
 }
 

@@ -24,7 +24,7 @@ const TWO_HOSTS: [&str; 3] = ["OXCCL_HOSTID=a", "OXCCL_HOSTID=a", "OXCCL_HOSTID=
 #[test]
 fn no_job_is_no_error_but_a_pid_without_one_is() {
     on_own_host(|| {
-        assert_shows(&status(""), 0, &["No job is running on this host."]);
+        assert_shows(&status(""), 0, &["No job that has finished start-up is running on this host."]);
         let ended = status("--json");
         assert_eq!((ended.code, text(&ended)), (Some(0), ""));
         let _alone = Job::start("idle", 1);
@@ -48,13 +48,13 @@ fn a_healthy_job_has_every_field_that_programs_rely_on() {
 
         let fields = |object: &Value| object.as_object().unwrap().keys().cloned().collect::<Vec<_>>().join(" ");
         let (communicator, rank) = (&seen["communicators"][0], &seen["communicators"][0]["ranks"][1]);
-        assert_eq!(fields(&seen), "awaited communicators cycle hosts processes ranks state uid waiting_s");
+        assert_eq!(fields(&seen), "awaited communicators cycle hosts processes ranks starved state uid waiting_s");
         assert_eq!(fields(&seen["processes"][0]), "command pid trouble");
         assert_eq!(fields(communicator), "failure id ranks size stragglers");
         assert_eq!(fields(&rank["last_call"]), "number text");
         assert_eq!(
             fields(rank),
-            "calls calls_waited failure gpu host last_call local_pid pid rank since_call_s state waited_s waits waits_in"
+            "calls calls_waited failure gpu host last_call local_pid pid rank since_call_s state waited_s waits waits_in waits_seen"
         );
         assert_shows(&status(""), 0, &["State: running", "Size: 2 ranks on 1 host", "all_reduce"]);
     });

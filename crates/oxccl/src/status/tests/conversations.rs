@@ -6,6 +6,7 @@ use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crate::health::Record;
 use crate::net::random;
 use crate::status::client::{Client, Trouble};
 use crate::status::credentials::Users;
@@ -20,7 +21,7 @@ fn fresh_name() -> String {
 }
 
 fn client(name: &str) -> Client {
-    Client::new(Door { name: name.into(), process: 0, neighbour: None }, Users::here())
+    Client::new(Door { name: name.into(), process: 0, inode: 0, neighbour: None }, Users::here())
 }
 
 fn connect(name: &str) -> UnixStream {
@@ -128,7 +129,10 @@ fn the_format_changes_only_with_its_version() {
     let replies = [
         Reply::Refused,
         Reply::Introduction(Introduction { command: "c".into(), communicators }),
-        Reply::Ranks(vec![Sighting { process: Some(9), seats: vec![Seat { communicator: 5, size: 6, rank }] }]),
+        Reply::Ranks(vec![Sighting {
+            process: Some(9),
+            seats: vec![Seat { communicator: 5, size: 6, rank, calls: vec![Record::refused(8)] }],
+        }]),
     ];
     let bytes = Outgoing::new(&([Request::Introduction, long_request()], replies)).bytes;
     assert_eq!((VERSION, &blake3::hash(&bytes).to_hex()[..16]), (1, "HASH"), "raise the version");

@@ -3,6 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use oxccl_plan::Kind::{self, Barrier, Recv, Send};
+
+use crate::call::Signature;
+use crate::health::Record;
 use crate::status::diagnosis::Sightings;
 use crate::status::protocol::{Seat, Sighting};
 use crate::status::{Call, Job, JobState, Place, Rank, RankState, Wait};
@@ -12,7 +16,12 @@ fn seat(communicator: u64, rank: usize, peers: &[usize]) -> Seat {
     let call = Call { number: Some(1), text: String::new() };
     let wait = Wait { call, peers: peers.into(), waiting: Duration::from_secs(5), blocks: true };
     let (state, waits) = if peers.is_empty() { (RankState::Running, vec![]) } else { (RankState::Waiting, vec![wait]) };
-    Seat { communicator, size: 4, rank: Rank { rank, state, waits, ..Rank::default() } }
+    let calls = waits.iter().map(|_| record(Barrier)).collect();
+    Seat { communicator, size: 4, rank: Rank { rank, state, waits, ..Rank::default() }, calls }
+}
+
+fn record(kind: Kind) -> Record {
+    Record(Signature { number: kind.is_collective().into(), count: 1, terms: kind as u64 })
 }
 
 fn job(processes: Vec<Vec<Seat>>) -> Job {
@@ -46,6 +55,18 @@ fn a_cycle_leaves_out_those_who_only_wait_for_it() {
     assert_eq!((job.state, pairs(&job.awaited)), (JobState::Deadlocked, vec![]));
     assert_eq!(pairs(&job.cycle), [(1, 1), (2, 2)]);
     assert_eq!(job.communicators[0].ranks[2].waits_in, Some(Place { communicator: 2, rank: 2 }));
+}
+
+#[test]
+fn ranks_that_wait_for_each_other_in_matching_calls_lack_messages_and_hide_no_deadlock() {
+    let held = |rank: usize, kind| vec![Seat { calls: vec![record(kind)], ..seat(1, rank, &[rank ^ 1]) }];
+    for [first, second] in [[Barrier, Barrier], [Send, Recv]] {
+        let alone = job(vec![held(0, first), held(1, second)]);
+        assert_eq!((alone.state, pairs(&alone.starved)), (JobState::Waiting, vec![(1, 0), (1, 1)]));
+        let both = job(vec![held(0, first), held(1, second), held(2, Recv), held(3, Recv)]);
+        assert_eq!((both.state, pairs(&both.cycle)), (JobState::Deadlocked, vec![(1, 2), (1, 3)]));
+        assert_eq!(both.starved, alone.starved);
+    }
 }
 
 #[test]

@@ -1,10 +1,11 @@
 //! A stream that waits for a peer is seen to, and nothing that befalls the peer holds it for ever.
 
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread;
 use std::time::Duration;
 
 use oxccl::{Calls, Communicator, Config, Error, GpuWait};
-use oxccl_cuda::Module;
+use oxccl_cuda::{HostRegistration, Module};
 use oxccl_reference::Order;
 
 use super::cold_starts::KERNEL;
@@ -30,6 +31,11 @@ pub fn add_to(list: &mut List) {
     ];
     list.add("no_stream_waits_unseen", &[Threads(2)], everywhere);
     list.add("no_stream_waits_unseen", &[Processes(2), Hosts("a b")], &[everywhere, processes].concat());
+    list.add(
+        "a_stream_that_is_behind_is_told_of",
+        &[Processes(2)],
+        scenarios![a_held_stream_is_blamed_and_the_stuck_call_is_logged],
+    );
     for (layout, wait) in [Processes(3), Hosts("a a b")].into_iter().flat_map(|layout| WAITS.map(|wait| (layout, wait)))
     {
         let name = format!("a_stopped_or_killed_rank_frees_the_streams::{wait:?}").to_lowercase();
@@ -47,7 +53,10 @@ pub fn join(rank: &Rank, wait: Option<GpuWait>, adjust: impl FnOnce(&mut Config)
     adjust(&mut config);
     let log = Transcript::of(&mut config);
     rank.meet();
-    (rank.try_join(&config).unwrap(), log)
+    let comm = rank.try_join(&config).unwrap();
+    // Start-up's own calls can stall for that long too.
+    log.clear();
+    (comm, log)
 }
 
 /// Returns the warning, once there is one, that this rank waits.
@@ -159,6 +168,44 @@ fn abort_frees_a_host_call_behind_a_held_stream(rank: &Rank) {
     }
     calls[0].assert_right();
     rank.meet();
+}
+
+/// Both hosts are far ahead of their streams. Rank 1's is held up first, so it would be the first to time out.
+fn a_held_stream_is_blamed_and_the_stuck_call_is_logged(rank: &Rank) {
+    #[repr(align(65536))]
+    struct Gate(AtomicU32);
+
+    let (stream, gate) = (rank.queue.stream(), Box::new(Gate(AtomicU32::new(0))));
+    // SAFETY: the gate outlives its registration.
+    let pinned = unsafe { HostRegistration::new(stream.device(), gate.0.as_ptr().cast(), size_of::<Gate>()) }.unwrap();
+    let (comm, log) = join(rank, None, |config| config.timeout = Some(TIMEOUT));
+    let staged = rank.stage(all_reduce(2, SHORT));
+    staged.assert_runs(&comm);
+    let launch = || (0..40).for_each(|_| staged.issue(&comm).unwrap());
+    if rank.rank == 1 {
+        let _context = stream.device().enter().unwrap();
+        // SAFETY: the word is registered until the stream has drained.
+        unsafe { stream.raw().wait_and_clear(pinned.address()) }.unwrap();
+        launch();
+    }
+    rank.meet();
+    if rank.rank == 0 {
+        launch();
+        rank.queue.drain();
+    }
+    rank.meet();
+    gate.0.store(1, Ordering::Relaxed);
+    rank.queue.drain();
+
+    let error = comm.check().unwrap_err();
+    assert!(matches!(error, Error::Timeout { rank: 1, waiter: 0, .. }), "{error:?}");
+    let words = ["rank 1 has made call 2 (", "for earlier work on its GPU"];
+    assert!(words.iter().all(|words| error.to_string().contains(words)), "{error}");
+    assert_eq!(log.with("for its own GPU"), [""; 0]);
+    if rank.rank == 0 {
+        let recent = log.wait_for("recent calls");
+        assert!(recent.contains("call 2 (") && recent.contains("call 41 ("), "{recent}");
+    }
 }
 
 fn a_first_launch_and_an_allocation_end_once_a_late_peer_arrives(rank: &Rank) {

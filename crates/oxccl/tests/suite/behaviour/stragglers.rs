@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use oxccl::{Algorithm, Calls, Communicator, Op, WaitStatistics};
 
-use super::{List, scenarios};
+use super::{List, SHORT, all_reduce, scenarios};
 use crate::suite::harness::Layout::{Hosts, Processes, Threads};
 use crate::suite::harness::Rank;
 
@@ -24,6 +24,12 @@ pub fn add_to(list: &mut List) {
         scenarios![one_long_pause_makes_no_straggler, a_rank_that_has_left_is_left_out],
     );
     list.add_for_host(&[Threads(1)], scenarios![a_rank_alone_waits_for_nobody]);
+    let layouts = list.if_gpu(&[Threads(2)]);
+    list.add(
+        "the_straggler_of_a_busy_gpu_job_is_found",
+        layouts,
+        scenarios![a_rank_that_is_late_for_each_step_is_found],
+    );
 }
 
 /// Makes the calls, each after the `pause` for its number, and asks once every rank's figures have them all.
@@ -69,6 +75,27 @@ fn the_straggler_of_direct_calls_is_found(rank: &Rank) {
 
 fn two_stragglers_are_both_found(rank: &Rank) {
     assert_found(rank, Algorithm::Direct, &[1, 3]);
+}
+
+/// There are thousands of calls a second, and only 20 looks at them.
+fn a_rank_that_is_late_for_each_step_is_found(rank: &Rank) {
+    const STEP: u64 = 50;
+    const STEPS: u64 = 600;
+    let (comm, staged) = (rank.join(), rank.stage(all_reduce(2, SHORT)));
+    rank.meet();
+    for _ in 0..STEPS {
+        if rank.rank == 1 {
+            // Several times what a wait takes to show.
+            thread::sleep(Duration::from_millis(6));
+        }
+        (0..STEP).for_each(|_| staged.issue(&comm).unwrap());
+        rank.queue.drain();
+    }
+    rank.meet();
+    let statistics = await_statistics(&comm, |all| all.ranks.iter().all(|one| one.calls >= STEP * STEPS));
+    rank.meet();
+    assert_eq!(statistics.stragglers, [1], "{statistics:#?}");
+    assert!(statistics.ranks[0].calls_waited > STEPS / 2, "{statistics:#?}");
 }
 
 fn one_long_pause_makes_no_straggler(rank: &Rank) {

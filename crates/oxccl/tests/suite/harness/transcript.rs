@@ -22,6 +22,10 @@ impl Transcript {
         transcript
     }
 
+    pub fn clear(&self) {
+        self.0.lock().unwrap().clear();
+    }
+
     /// The entries so far that contain `words`. All contain `""`.
     pub fn with(&self, words: &str) -> Vec<String> {
         self.0.lock().unwrap().iter().filter(|line| line.contains(words)).cloned().collect()
