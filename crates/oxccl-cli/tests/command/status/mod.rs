@@ -103,7 +103,10 @@ fn a_stopped_rank_is_described_by_the_others() {
     on_own_host(|| {
         for hosts in [ONE_HOST, TWO_HOSTS] {
             let job = Job::start_through("steady", &hosts);
-            await_job("", |seen| each(seen, "calls")[2].as_u64() > Some(50));
+            // Either may speak for it later, and hears from another host only by asking.
+            for asked in [0, 1] {
+                await_job(&format!("--pid {}", job.pid(asked)), |seen| each(seen, "calls")[2].as_u64() > Some(50));
+            }
             job.0[2].signal(Signal::STOP);
             let pid = format!("--pid {}", job.pid(2));
             let seen = await_job(&pid, |seen| each(seen, "state") == json!(["waiting", "waiting", "silent"]));
