@@ -107,6 +107,13 @@ impl Dial {
         Self { heeds_refusals: true, ..self }
     }
 
+    /// Gives no address a head start, for a caller that may give up before the last would have its turn.
+    pub(crate) fn at_once(mut self) -> Self {
+        let now = Instant::now();
+        self.attempts.iter_mut().for_each(|attempt| attempt.state = State::Due(now));
+        self
+    }
+
     /// When to call [`Self::advance`].
     pub(crate) fn interests(&self) -> Interests<'_> {
         let of_attempts = self.attempts[self.contenders()].iter().map(|attempt| {
@@ -167,6 +174,11 @@ impl Dial {
     /// Whether this end has given its proof, so that it may have been admitted already.
     pub(crate) fn has_proved(&self) -> bool {
         self.attempts.iter().any(|attempt| matches!(attempt.state, State::Proved(..)))
+    }
+
+    /// Whether a refusal will decide the call, unless another address answers in time.
+    pub(crate) fn is_doubtful(&self) -> bool {
+        self.verdict.is_some() && !self.has_hope()
     }
 
     /// For a caller that gives up.

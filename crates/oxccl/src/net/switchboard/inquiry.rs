@@ -8,7 +8,7 @@ use rustix::event::PollFlags;
 
 use super::Shared;
 use super::trunk::INQUIRY;
-use crate::health::{Answer, Departure, Presence};
+use crate::health::{Answer, Departure, Herald, Presence};
 use crate::net::{Connection, Dial, Interests, Wire};
 
 const AT_ONCE: usize = 16;
@@ -56,26 +56,38 @@ impl Shared {
     fn put(&self, questions: &[Option<Question>], deadline: Instant) -> Vec<Option<Answer>> {
         let mut answers = vec![None; questions.len()];
         let mut queue: VecDeque<_> = questions.iter().enumerate().filter_map(|(at, q)| Some((at, (*q)?))).collect();
+        let longest_turn = deadline.saturating_duration_since(Instant::now()) / 4;
+        // Each with the end of its turn.
         let mut lines: Vec<(usize, Question, Line, Instant)> = Vec::new();
-        // Silent ranks must not keep the rest from being asked.
-        let turn = deadline.saturating_duration_since(Instant::now()) / 4;
         loop {
-            lines.retain(|(.., since)| queue.is_empty() || since.elapsed() < turn);
+            let now = Instant::now();
             while let Some((at, question)) = queue.pop_front_if(|_| lines.len() < AT_ONCE) {
-                let dial = self.dial(question.to, INQUIRY + question.about);
-                lines.push((at, question, Line::Dialling(dial), Instant::now()));
+                // Silent ranks must leave time for all that are behind them.
+                let turn = deadline.saturating_duration_since(now) / (1 + queue.len().div_ceil(AT_ONCE)) as u32;
+                let dial = self.dial(question.to, INQUIRY + question.about).at_once();
+                lines.push((at, question, Line::Dialling(dial), now + turn.min(longest_turn)));
             }
             lines.retain_mut(|(at, question, line, _)| {
                 self.follow(*question, line).map(|answer| answers[*at] = answer).is_pending()
             });
-            if Instant::now() >= deadline || (lines.is_empty() && queue.is_empty()) {
+            let now = Instant::now();
+            let end = |turn: Instant| if queue.is_empty() { deadline } else { turn };
+            for (_, question, line, _) in lines.extract_if(.., |(.., turn)| end(*turn) <= now) {
+                // A refusal beside a silent address takes longer to decide than an inquiry lasts. A call for a trunk
+                // outlasts it, and marks the rank gone for the next one.
+                if matches!(line, Line::Dialling(dial) if dial.is_doubtful()) {
+                    self.ask(question.to);
+                }
+            }
+            if now >= deadline || (lines.is_empty() && queue.is_empty()) {
                 return answers;
             } else if lines.len() == AT_ONCE || queue.is_empty() {
                 let interests = lines.iter().map(|(_, _, line, _)| match line {
                     Line::Dialling(dial) => dial.interests(),
                     Line::Open(connection) => Interests::of([&connection.socket], PollFlags::IN),
                 });
-                let _ = interests.fold(Interests::default(), Interests::and).wait(deadline.min(Instant::now() + turn));
+                let alarm = lines.iter().map(|(.., turn)| end(*turn)).fold(deadline, Instant::min);
+                let _ = interests.fold(Interests::default(), Interests::and).wait(alarm);
             }
         }
     }
@@ -83,7 +95,10 @@ impl Shared {
     fn follow(&self, Question { about, to }: Question, line: &mut Line) -> Poll<Option<Answer>> {
         if let Line::Dialling(dial) = line {
             match std::task::ready!(dial.advance()) {
-                Ok(reached) => *line = Line::Open(Connection::new(reached.socket)),
+                Ok(reached) => {
+                    reached.address.into_iter().for_each(|address| self.endpoints()[to].settle_on(address));
+                    *line = Line::Open(Connection::new(reached.socket));
+                }
                 Err(unreached) => {
                     let presence = Presence::Gone(self.health.departure(about).unwrap_or(Departure::Lost));
                     let is_gone = unreached.is_refused() && about == to;

@@ -7,6 +7,8 @@
 mod inquiry;
 mod lingering;
 mod operator;
+#[cfg(test)]
+mod tests;
 mod trunk;
 
 use std::collections::{BTreeSet, HashMap};
