@@ -48,7 +48,9 @@ impl Communicator {
 
         let id = self.accept(&offers).map_err(|why| Error::InvalidArgument(format!("cannot grow: {why}")))?;
         let members: Vec<_> = (0..self.size()).collect();
-        self.beget(turn, &members, |cancel| Self::join_given(&id, self.rank(), ranks, &self.parts.config, cancel))
+        self.beget(turn, &members, ranks, |cancel| {
+            Self::join_given(&id, self.rank(), ranks, &self.parts.config, cancel)
+        })
     }
 
     /// The ID that the `offers` agree on, or why there is none.

@@ -9,7 +9,7 @@ impl Communicator {
     /// are ordered by `key`, then by their rank here. A rank without a color gets none.
     ///
     /// Like any collective, it ends with an error if this communicator fails or is aborted meanwhile, or if a
-    /// rank of the same color is gone or stopped.
+    /// rank of the same color is gone or stopped. An error's [culprits](Error::culprits) are ranks of this communicator.
     pub fn split(&self, color: Option<u32>, key: i64) -> Result<Option<Self>> {
         let turn = self.parts.lineage.next_turn();
         let own = [color.map_or(-1, i64::from), key];
@@ -34,7 +34,7 @@ impl Communicator {
             }
         }
         let meet = |cancel: Cancel| Self::join_unless(&id, listener, rank, members.len(), &self.parts.config, cancel);
-        self.beget(turn, &members, meet).map(Some)
+        self.beget(turn, &members, members.len(), meet).map(Some)
     }
 
     /// Where each rank listens as the rank 0 of a split, if there are several hosts. No secret travels.

@@ -16,7 +16,12 @@ impl Communicator {
     /// Becomes `rank` of the `ranks` that hold `id`, which are processes or threads of any hosts.
     /// Returns once all have joined.
     pub fn join(id: &UniqueId, rank: usize, ranks: usize, config: &Config) -> Result<Self> {
-        Self::join_given(id, rank, ranks, config, NEVER)
+        Self::join_given(id, rank, ranks, config, NEVER).map_err(|error| match error {
+            Error::Gone { .. } | Error::Unresponsive { .. } | Error::Unreachable { .. } | Error::Timeout { .. } => {
+                Error::StartUp { ranks: culprits(&error), reason: error.to_string() }
+            }
+            _ => error,
+        })
     }
 
     /// With an ID that the user has made.
@@ -34,7 +39,13 @@ impl Communicator {
             );
         }
         let config = Config { meeting_port: id.fixed_port(), ..config.clone() };
-        Self::join_unless(id, None, rank, ranks, &config, cancel)
+        Self::join_unless(id, None, rank, ranks, &config, cancel).map_err(|mut error| {
+            // A peer can claim any number, and callers index by culprits.
+            if let Error::StartUp { ranks: culprits, .. } = &mut error {
+                culprits.retain(|&culprit| culprit < ranks);
+            }
+            error
+        })
     }
 
     pub(super) fn join_unless(
@@ -53,7 +64,14 @@ impl Communicator {
         if is_unmeasured {
             let cost =
                 Survey { health: &health, host: &host, planner: &planner }.run(bootstrap::timeout(config), cancel);
-            planner.set_network(meeting.agree(cost).inspect_err(|_| health.leave(Departure::Aborted))?);
+            // The others must not blame this rank for what it has only noticed.
+            let for_all = |error: &Error| match error {
+                Error::StartUp { .. } | Error::System { .. } => error.clone(),
+                _ => Error::StartUp { ranks: culprits(error), reason: error.to_string() },
+            };
+            let agreed = meeting.agree(cost.as_ref().map(drop).map_err(for_all));
+            let cost = cost.and_then(|cost| agreed.map(|()| cost));
+            planner.set_network(cost.inspect_err(|_| health.leave(Departure::Aborted))?);
         }
         let gpu = cuda::Executor::start(&mut meeting, &health, &host, config);
         // If this rank gave up in the very last step, the others have a communicator that counts on it.
@@ -101,4 +119,9 @@ impl Communicator {
             [first].into_iter().chain(others).collect()
         })
     }
+}
+
+/// Those of a failure of the new communicator while it starts. A rank that aborts then has given up because of another.
+pub(super) fn culprits(error: &Error) -> Vec<usize> {
+    if matches!(error, Error::Gone { aborted: true, .. }) { Vec::new() } else { error.culprits() }
 }

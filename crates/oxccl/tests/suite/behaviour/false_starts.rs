@@ -17,6 +17,7 @@ pub fn add_to(list: &mut List) {
         a_rank_that_fails_in_start_up_is_named_with_its_reason,
         a_rank_that_is_killed_in_start_up_is_named,
         a_repeated_rank_or_another_size_is_named,
+        a_number_out_of_range_is_named_but_is_no_culprit,
     ];
     list.add_for_host(&[Processes(4), Hosts("a a b c")], scenarios);
     let slow = scenarios![a_rank_that_never_joins_is_named, a_rank_that_is_stopped_in_start_up_is_named];
@@ -93,4 +94,12 @@ fn a_repeated_rank_or_another_size_is_named(rank: &Rank) {
         let error = Communicator::join(&id, number, size, &config).and_then(|comm| comm.barrier()).unwrap_err();
         assert!(error.culprits().contains(&culprit) && error.to_string().contains(words), "{error}");
     }
+}
+
+fn a_number_out_of_range_is_named_but_is_no_culprit(rank: &Rank) {
+    let config = rank.unmeasured();
+    let id = rank.next_id(&config);
+    rank.meet();
+    let error = Communicator::join(&id, if rank.rank == 3 { 9 } else { rank.rank }, 4, &config).unwrap_err();
+    assert!(error.culprits().is_empty() && error.to_string().contains("rank 9 is out of range"), "{error}");
 }
