@@ -200,10 +200,20 @@ impl Shrink<'_> {
         if has_rival && !self.is_deliberate {
             return Err(self.fail(self.muster.dispute(&sightings)));
         }
-        let is_clear = |other: &Sighting| {
-            let is_meeting = matches!(other.notice.step, Step::Meeting(_));
+        // This rank has posted its notice, so of two that look for each other at least one finds the other.
+        let own = health.rank;
+        let is_against = |other: &Sighting| other.notice.is_active() && other.notice.list.ranks.contains(own);
+        let rival = sightings.iter().find(|other| other.state == State::Answers && is_against(other));
+        if let Some(Sighting { rank, .. }) = rival.filter(|_| !self.is_deliberate) {
+            let reason = format!("rank {rank} is going on without rank {own}, which can come back by a grow");
+            return Err(self.fail(self.muster.setback(&[own], reason)));
+        }
+        let is_clear = |other: &Sighting| match other.state {
+            _ if is_against(other) || matches!(other.notice.step, Step::Meeting(_)) => false,
+            // It may yet call shrink, and if its side is the majority, that asks nobody.
+            State::Answers => self.is_deliberate,
             // On this host, even a rank that is stopped or dead shows its latest notice.
-            !is_meeting && (other.state == State::Answers || is_near(other.rank))
+            _ => is_near(other.rank),
         };
         if has_rival || far.len() > FAN_OUT || !sightings.iter().all(is_clear) {
             let (kept, size, excluded) = (self.survivors.len(), self.parent.size(), name_ranks(self.excluded));
@@ -218,8 +228,9 @@ impl Shrink<'_> {
     /// What the others are told of an `error` of the meeting, in the parent's ranks. Fails if it is this rank's own.
     fn explain(&mut self, error: Error) -> Result<Setback> {
         let reason = match &error {
-            Error::StartUp { ranks, reason } if reason.starts_with(CANNOT) => {
-                return Ok(self.muster.setback(ranks, reason[CANNOT.len()..].into()));
+            Error::StartUp { reason, .. } if reason.starts_with(CANNOT) => {
+                let ranks: Vec<_> = error.culprits().into_iter().filter(|&rank| rank < self.parent.size()).collect();
+                return Ok(self.muster.setback(&ranks, reason[CANNOT.len()..].into()));
             }
             Error::StartUp { reason, .. } => reason.clone(),
             Error::System { .. } | Error::Cuda(_) | Error::InvalidArgument(_) => return Err(error),

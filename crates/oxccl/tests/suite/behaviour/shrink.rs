@@ -29,6 +29,8 @@ pub fn add_to(list: &mut List) {
             differing_lists_fail_every_shrink_and_a_retry_excludes_both,
             lists_that_differ_in_the_lowest_survivor_fail_every_shrink,
             a_rank_that_the_others_shrank_without_is_told,
+            a_minority_yields_to_ranks_that_are_shrinking_without_it,
+            a_minority_is_warned_of_live_ranks_that_may_yet_shrink,
             a_shrink_waits_for_a_late_survivor_and_warns,
             abort_ends_a_shrink,
             abort_ends_a_shrink_whose_ranks_are_meeting,
@@ -170,6 +172,47 @@ fn a_rank_that_the_others_shrank_without_is_told(rank: &Rank) {
     if rank.rank == 0 {
         assert_fails(comm.shrink(Some(&[3])), &[0], "ranks 1-2 went on without rank 0");
         assert_fails(comm.shrink(None), &[], "is itself excluded");
+    }
+    rank.meet();
+}
+
+fn a_minority_yields_to_ranks_that_are_shrinking_without_it(rank: &Rank) {
+    let mut config = rank.config();
+    config.warn_after = Duration::from_millis(200);
+    let log = Transcript::of(&mut config);
+    let comm = rank.try_join(&config).unwrap();
+    rank.meet();
+    comm.abort();
+    thread::scope(|threads| {
+        let shrink = || assert_members(rank, &comm.shrink(Some(&[0])).unwrap(), &[1, 2, 3]);
+        if rank.rank == 1 {
+            threads.spawn(shrink);
+            log.wait_for("to call shrink");
+        }
+        rank.meet();
+        if rank.rank == 0 {
+            // If rank 1 is slow to answer, this rank only warns.
+            let outcome = std::iter::repeat_with(|| comm.shrink(Some(&[1, 2, 3]))).find(Result::is_err).unwrap();
+            assert_fails(outcome, &[0], "rank 1 is going on without rank 0");
+        }
+        rank.meet();
+        if rank.rank > 1 {
+            shrink();
+        }
+    });
+}
+
+fn a_minority_is_warned_of_live_ranks_that_may_yet_shrink(rank: &Rank) {
+    let mut config = rank.config();
+    let log = Transcript::of(&mut config);
+    let comm = rank.try_join(&config).unwrap();
+    rank.meet();
+    if rank.rank == 0 {
+        for warnings in [0, 1] {
+            comm.shrink(Some(&[1, 2, 3])).unwrap();
+            assert_eq!(log.with("no majority").len(), warnings);
+            comm.abort();
+        }
     }
     rank.meet();
 }
