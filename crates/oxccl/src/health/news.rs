@@ -28,6 +28,16 @@ pub(crate) enum News {
     Failed(Verdict),
 }
 
+impl News {
+    /// Whether it blames a rank for silence. To a host that cannot receive, all others are silent.
+    pub(crate) fn rests_on_silence(&self) -> bool {
+        matches!(
+            self,
+            Self::Failed(Verdict::Unresponsive { .. } | Verdict::Unreachable { .. } | Verdict::Timeout { .. })
+        )
+    }
+}
+
 /// Deals with ranks on the network.
 pub(crate) trait Herald: Send + Sync {
     /// Passes news to the peers that this rank is connected to, now or later. They pass failures on in turn.

@@ -274,9 +274,19 @@ impl Operator {
                     Ok(Some((Word::Bulletin(bulletin), _))) => {
                         trunk.is_asked = false;
                         self.shared.health.hear_bulletin(trunk.peer, *bulletin);
+                        heard.extend(trunk.held.take().map(|news| (trunk.peer, Some(Word::News(news)))));
+                    }
+                    Ok(Some((Word::News(news), _))) if news.rests_on_silence() => {
+                        trunk.held = Some(news);
+                        trunk.ask();
                     }
                     Ok(Some((word, _))) => heard.push((trunk.peer, Some(word))),
-                    Err(_) => return (heard.push((trunk.peer, None)), false).1,
+                    Err(_) => {
+                        // A rank that has failed may exit at once, and must not be taken for the first cause.
+                        heard.extend(trunk.held.take().map(|news| (trunk.peer, Some(Word::News(news)))));
+                        heard.push((trunk.peer, None));
+                        return false;
+                    }
                 }
             }
         });

@@ -38,11 +38,13 @@ pub(super) struct Trunk {
     pub is_own: bool,
     /// Whether the peer owes a bulletin.
     pub is_asked: bool,
+    /// News that counts only once the peer has shown that it can hear, or has left.
+    pub held: Option<News>,
 }
 
 impl Trunk {
     pub(super) fn new(peer: usize, socket: Socket, is_own: bool) -> Self {
-        Self { peer, connection: Connection::new(socket), is_own, is_asked: false }
+        Self { peer, connection: Connection::new(socket), is_own, is_asked: false, held: None }
     }
 
     pub(super) fn ask(&mut self) {

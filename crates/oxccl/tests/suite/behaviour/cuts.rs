@@ -26,6 +26,7 @@ pub fn add_to(list: &mut List) {
             cut_off_a_host_is_shrunk_away_and_warned_if_it_goes_on,
         ];
         list.add_for_host(&[Hosts("a b c")], scenarios);
+        list.add_for_host(&[Hosts("a b c c")], scenarios![cut_deaf_a_host_that_gives_up_first_is_not_believed]);
     }
 }
 
@@ -77,7 +78,7 @@ fn cut_briefly_any_way_nothing_fails(rank: &Rank) {
 fn assert_named(rank: &Rank, comm: Communicator, error: &Error) {
     let waited = rank.since_fault().unwrap();
     assert!(matches!(error, Error::Unresponsive { .. } | Error::Unreachable { .. }), "{error}");
-    assert!(rank.rank == 2 || error.culprits() == [2], "{error}");
+    assert!(rank.rank >= 2 || error.culprits() == [2], "{error}");
     assert!(waited > PEER_TIMEOUT * 2 / 3 && waited < PEER_TIMEOUT * 3, "it was named after {waited:?}");
     rank.meet();
     let start = Instant::now();
@@ -115,6 +116,20 @@ fn cut_before_first_contact_a_host_is_named(rank: &Rank) {
     }
     rank.meet();
     let error = comm.recv(&mut [0u8], if rank.rank == 2 { 0 } else { 2 }).unwrap_err();
+    assert_named(rank, comm, &error);
+}
+
+/// No call has been made, so the trunks are idle and what host `c` has to say gets out.
+fn cut_deaf_a_host_that_gives_up_first_is_not_believed(rank: &Rank) {
+    let mut config = rank.unmeasured();
+    config.peer_timeout = if rank.rank >= 2 { PEER_TIMEOUT * 3 / 4 } else { PEER_TIMEOUT };
+    let comm = rank.try_join(&config).unwrap();
+    rank.meet();
+    if rank.rank == 0 {
+        cut(rank, Way::Inward);
+    }
+    rank.meet();
+    let error = comm.recv(&mut [0u8], if rank.rank >= 2 { 0 } else { 2 }).unwrap_err();
     assert_named(rank, comm, &error);
 }
 
