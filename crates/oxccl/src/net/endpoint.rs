@@ -46,8 +46,11 @@ impl Endpoint {
         let is_here = self.namespace == here.namespace && self.addresses.iter().all(is_ours);
         let by_loopback = is_here && self.addresses.iter().any(IpAddr::is_loopback);
         self.addresses.retain(|address| address.is_loopback() == by_loopback);
-        // Many hosts have a bridge with the same address, and from here that leads to ours.
-        self.addresses.sort_by_key(is_ours);
+        // Many hosts have a bridge with the same address, and from here that leads to ours, where another user could
+        // listen and relay the handshake.
+        if !self.addresses.iter().all(is_ours) {
+            self.addresses.retain(|address| !is_ours(address));
+        }
         self
     }
 
@@ -89,7 +92,8 @@ mod tests {
             (1, "172.17.0.1 10.0.0.1 127.0.0.1", "127.0.0.1"),
             (1, "10.0.0.1", "10.0.0.1"),
             (1, "10.0.0.2 127.0.0.1", "10.0.0.2"),
-            (2, "172.17.0.1 10.0.0.2 127.0.0.1", "10.0.0.2 172.17.0.1"),
+            (2, "172.17.0.1 10.0.0.2 127.0.0.1", "10.0.0.2"),
+            (2, "172.17.0.1 127.0.0.1", "172.17.0.1"),
             (2, "127.0.0.1", ""),
         ] {
             let endpoint = Endpoint { addresses: addresses(offered), port: 1, namespace: [namespace; 8] };
