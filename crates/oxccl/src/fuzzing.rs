@@ -22,6 +22,7 @@ pub const TARGETS: &[(&str, Target)] = &[
     ("roll_call", bootstrap::fuzz::roll_call),
     ("seat", bootstrap::fuzz::seat),
     ("notes", bootstrap::fuzz::notes),
+    ("introductions", communicator::fuzz_introductions),
     ("tcp_frames", link::fuzz::tcp_frames),
     ("rdma_set_up", link::fuzz::rdma_set_up),
     ("rdma_frames", link::fuzz::rdma_frames),

@@ -2,6 +2,9 @@
 //!
 //! Everything that goes to the whole world is a few bytes for each rank. Lists of cores stay within a host.
 
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzz;
+
 use std::collections::{BTreeSet, HashMap};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
@@ -58,7 +61,9 @@ pub(super) fn make(world: &mut Meeting, rank: usize, config: &Config) -> Result<
         let (first, other) = all[0].iter().zip(&all[odd]).find(|(a, b)| a != b).unzip();
         let [first, other] = [first, other].map(|setting| setting.map_or("other settings", String::as_str));
         let reason = format!("rank 0 has {first} but rank {odd} has {other}; give all the same");
-        return Err(Error::StartUp { ranks: vec![0, odd], reason });
+        // Rank 0 sets the standard, since in a grow it is of the communicator that works.
+        let ranks = (odd..everyone.len()).filter(|&other| everyone[other].settings != everyone[0].settings).collect();
+        return Err(Error::StartUp { ranks, reason });
     }
 
     let hosts = Arc::new(world.find_hosts()?);

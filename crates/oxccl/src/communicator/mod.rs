@@ -20,6 +20,8 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 pub use group::{Group, InGroup};
+#[cfg(any(test, fuzzing))]
+pub(crate) use introductions::fuzz::introductions as fuzz_introductions;
 use oxccl_plan::{Algorithm, Kind, Medium};
 use planner::Planner;
 pub use registration::Registration;

@@ -92,7 +92,7 @@ fn a_grow_names_a_newcomer_that_does_not_come_or_fit(rank: &Rank) {
     grow(&config, rank.rank != 3).into_iter().for_each(|outcome| assert_fails(outcome, &[3], "did not join"));
     let mut odd = config.clone();
     odd.reproducible = rank.rank != 3;
-    assert_fails(grow(&odd, true).unwrap(), &[0, 3], "OXCCL_REPRODUCIBLE");
+    assert_fails(grow(&odd, true).unwrap(), &[3], "OXCCL_REPRODUCIBLE");
     assert_members(rank, &grow(&config, true).unwrap().unwrap(), &[0, 1, 2, 3]);
 }
 

@@ -110,7 +110,7 @@ fn differing_settings_fail_start_up_on_every_rank(rank: &Rank) {
         }
         let result = rank.try_join(&config);
         let Err(Error::StartUp { ranks, reason, .. }) = result else { panic!("{result:?}") };
-        assert!(ranks == [0, 3] && values.iter().all(|value| reason.contains(value)), "{ranks:?}: {reason}");
+        assert!(ranks == [3] && values.iter().all(|value| reason.contains(value)), "{ranks:?}: {reason}");
     };
     assert_fails(|config| config.algorithms = Algorithm::Ring.into(), ["OXCCL_ALGO=auto", "OXCCL_ALGO=ring"]);
     assert_fails(|config| config.gpu_wait = Some(GpuWait::Poll), ["OXCCL_GPU_WAIT=auto", "OXCCL_GPU_WAIT=poll"]);
