@@ -9,7 +9,7 @@ use oxccl::{Calls, Communicator, DataType, Kind};
 use super::census::Census;
 use super::round::{Round, Trouble};
 use super::team::judge;
-use super::verdict::Complaint;
+use super::verdict::{Complaint, Source};
 use crate::suite::arena::Arena;
 use crate::suite::case::Case;
 use crate::suite::harness::Rank;
@@ -64,7 +64,7 @@ fn wrong_causes_are_found(rank: &Rank) {
     let is_accepted = |trouble, victim, seconds: Option<u64>| {
         let round = Round { trouble, saboteur: victim, victims: vec![victim], ..Round::new(0) };
         let delay = seconds.map(Duration::from_secs);
-        Complaint { error, rank: 0, members: &[0, 1, 2], delay, in_a_split: false }.judge(&round).is_ok()
+        Complaint { error, rank: 0, members: &[0, 1, 2], delay, source: Source::Split }.judge(&round).is_ok()
     };
     assert!(is_accepted(Trouble::Abort, 1, Some(0)));
     assert!(!is_accepted(Trouble::Abort, 2, Some(0)), "another rank");

@@ -13,7 +13,7 @@ use super::census::Census;
 use super::discord::Discord;
 use super::round::{Place, Round, Trouble};
 use super::team::Team;
-use super::verdict::Complaint;
+use super::verdict::{Complaint, Source};
 use crate::suite::harness::{Fault, Rank};
 
 pub fn run(rank: &Rank, round: &Round) {
@@ -46,12 +46,12 @@ impl Run<'_> {
             if is_victim {
                 rank.mark_fault();
             }
-            self.attempt(&world, false, || {
+            self.attempt(&world, Source::Calls, || {
                 world.run(rank, if is_victim { odd } else { usual }, round.random("odd", 0))
             });
         }
         rank.note("the last barrier");
-        let has_passed = self.attempt(&world, false, || world.comm.barrier()).is_some();
+        let has_passed = self.attempt(&world, Source::Calls, || world.comm.barrier()).is_some();
         assert_eq!(has_passed, round.trouble.is_harmless(), "whether the last barrier was passed");
         if !is_victim {
             self.go_on(world);
@@ -60,11 +60,11 @@ impl Run<'_> {
     }
 
     /// Holds an error to the round's trouble.
-    fn attempt<T>(&self, team: &Team, in_a_split: bool, calls: impl FnOnce() -> Result<T>) -> Option<T> {
+    fn attempt<T>(&self, team: &Team, source: Source, calls: impl FnOnce() -> Result<T>) -> Option<T> {
         let (start, rank, members) = (Instant::now(), self.rank.rank, &team.members[..]);
         let judge = |error| {
             let delay = self.rank.since_fault().map(|since| since.min(start.elapsed()));
-            Complaint { error: &error, rank, members, delay, in_a_split }.judge(self.round).unwrap();
+            Complaint { error: &error, rank, members, delay, source }.judge(self.round).unwrap();
         };
         calls().map_err(judge).ok()
     }
@@ -84,14 +84,16 @@ impl Run<'_> {
                     cue.send(()).unwrap();
                 }
                 let step = |team: &Team| {
-                    self.attempt(team, *place == Place::Fresh, || team.step(rank, round.random("step", index)))
+                    let source = if *place == Place::Fresh { Source::Offspring } else { Source::Calls };
+                    self.attempt(team, source, || team.step(rank, round.random("step", index)))
                 };
                 match place {
                     Place::World => step(world),
                     Place::Half => step(half),
                     Place::Fresh => {
                         rank.note(format_args!("splitting in step {index}"));
-                        let fresh = self.attempt(world, true, || world.split(rank, round.random("split", index)));
+                        let fresh =
+                            self.attempt(world, Source::Split, || world.split(rank, round.random("split", index)));
                         fresh.and_then(|fresh| step(&fresh))
                     }
                 };

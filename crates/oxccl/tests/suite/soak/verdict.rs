@@ -18,9 +18,17 @@ pub struct Complaint<'a> {
     pub members: &'a [usize],
     /// How long the call went on after the trouble had begun, if it had.
     pub delay: Option<Duration>,
-    /// Whether it came from a split during the trouble, or from that split's communicator. A rank whose split failed
-    /// is then rightly named for having left.
-    pub in_a_split: bool,
+    pub source: Source,
+}
+
+#[derive(Clone, Copy)]
+pub enum Source {
+    /// Calls on a communicator that was made before the trouble.
+    Calls,
+    /// A split during the trouble. Its meeting may miss a survivor that has heard of the trouble first.
+    Split,
+    /// Calls on that split's communicator. A rank whose split failed is rightly named for having left.
+    Offspring,
 }
 
 impl Complaint<'_> {
@@ -29,9 +37,18 @@ impl Complaint<'_> {
         let Some(delay) = self.delay.filter(|_| !round.trouble.is_harmless()) else {
             return wrong("a failure without a cause");
         };
-        let is_fallout = self.in_a_split && matches!(self.error, Error::StartUp { .. } | Error::Gone { .. });
+        let is_fallout = match (self.source, self.error) {
+            (Source::Split, Error::StartUp { ranks, .. }) => ranks.iter().all(|&rank| rank < self.members.len()),
+            (Source::Offspring, Error::Gone { .. }) => true,
+            _ => false,
+        };
         if !is_fallout && !self.has_the_cause(round) {
             return wrong("not the first cause");
+        }
+        // Some errors take a real fault to make, so this is where the check is shown to reject them.
+        let others = self.members.iter().copied().filter(|rank| !round.victims.contains(rank));
+        if !is_fallout && self.has_the_cause(&Round { victims: others.collect(), ..round.clone() }) {
+            return wrong("this would pass for any victim");
         }
         let allowed = if round.trouble == Trouble::Stop { 4 * PROMISED } else { PROMISED };
         if delay > allowed && !round.victims.contains(&self.rank) {
