@@ -197,8 +197,10 @@ killed_peer() {
 }
 
 shrink() {
-  sample survivors_shrink_and_go_on_when_rank_0_is_killed_mid_call::hosts_a_b_c
-  [ $((rxe0 + rxe1)) -gt 100 ]
+  for victim in 0 1; do
+    sample "survivors_shrink_and_go_on_when_rank_${victim}_is_killed_mid_call::hosts_a_b_c"
+    [ $((rxe0 + rxe1)) -gt 100 ]
+  done
 }
 
 # Starts a job that prints a line for each size that it has checked, and waits until both ends are on RDMA.

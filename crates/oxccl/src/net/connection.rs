@@ -74,6 +74,8 @@ impl<M: Wire> Connection<M> {
 
     /// After [`Fault::Stalled`], a part of the message may have been sent.
     pub(crate) fn send(&self, message: &M, files: &[BorrowedFd], deadline: Instant) -> Result<(), Fault> {
+        #[cfg(test)]
+        super::MESSAGES_SENT.set(super::MESSAGES_SENT.get() + 1);
         let body = postcard::to_stdvec(message).map_err(|_| Errno::MSGSIZE)?;
         let len = u32::try_from(body.len()).map_err(|_| Errno::MSGSIZE)?;
         self.send_bytes(&[&len.to_le_bytes(), body.as_slice()].concat(), files, deadline)

@@ -35,3 +35,9 @@ pub(crate) struct Directory {
     /// By world rank, ready to dial from here.
     pub(crate) endpoints: Vec<Endpoint>,
 }
+
+#[cfg(test)]
+thread_local! {
+    /// By this thread, apart from handshakes.
+    pub(crate) static MESSAGES_SENT: std::cell::Cell<usize> = const { std::cell::Cell::new(0) };
+}

@@ -158,7 +158,7 @@ fn two_ranks_0_on_different_hosts_are_both_told() {
 }
 
 #[test]
-fn no_rank_of_256_on_64_hosts_holds_more_than_a_few_dozen_sockets() {
+fn no_rank_of_256_on_64_hosts_needs_more_than_a_few_dozen_sockets_or_many_messages() {
     const MOST: usize = 40;
     in_child(|| {
         let id = Way::Tcp.id();
@@ -170,6 +170,9 @@ fn no_rank_of_256_on_64_hosts_holds_more_than_a_few_dozen_sockets() {
             let hosts = meeting.find_hosts().unwrap();
             assert_eq!((hosts.count(), hosts.largest()), (64, 4));
             meeting.on_each_host(hosts.members(rank % 64), |host| swap_files(host, 4, |_| 1)).unwrap();
+            // Only rank 0 says anything to every rank: its seat.
+            let sent = crate::net::MESSAGES_SENT.get();
+            assert!((1..=128 + if rank == 0 { 255 } else { 0 }).contains(&sent), "rank {rank} sent {sent} messages");
         };
         let children: Vec<_> = (0..256).rev().map(|index| Child::fork(|| rank(index))).collect();
         children.into_iter().for_each(Child::join);

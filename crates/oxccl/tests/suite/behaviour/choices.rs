@@ -11,7 +11,7 @@ use oxccl_reference::Call;
 
 use super::{LONG, List, SHORT, scenarios};
 use crate::suite::case::Case;
-use crate::suite::harness::Layout::{Hosts, Separated};
+use crate::suite::harness::Layout::{Hosts, Processes, Separated};
 use crate::suite::harness::Rank;
 use crate::suite::property::Choice;
 
@@ -25,6 +25,7 @@ pub fn add_to(list: &mut List) {
     list.add("the_choice_changes_no_bit", &[Hosts("abcabd")], &[prefix, repeat].concat());
     list.add_for_host(&[Hosts("a a b b"), Hosts("a a a b"), Hosts("a b c d")], &[prefix, repeat].concat());
     list.add_for_host(&[Separated("aaa")], repeat);
+    list.add_for_host(&[Processes(4), Hosts("a a b c")], scenarios![a_stretch_has_the_same_bits_at_any_offset]);
     list.add_for_host(
         &[Hosts("a a b b"), Hosts("a b c d e")],
         scenarios![asking_for_a_tree_as_nccl_users_do_keeps_the_bits],
@@ -93,6 +94,26 @@ fn a_prefix_has_the_same_bits_on_both_sides_of_every_switch(rank: &Rank) {
         assert_same_prefix(rank, &comm, &[ladder(), switches].concat());
     }
     assert!(switches_seen > 0, "the algorithm never changed");
+}
+
+fn a_stretch_has_the_same_bits_at_any_offset(rank: &Rank) {
+    let (comm, staged) = (rank.join(), rank.stage(sum(rank, PREFIX)));
+    for count in [ladder(), switches(&comm)].concat() {
+        // These fall in the slices of different ranks, and across their borders.
+        for offset in (0..=5).map(|fifth| (count - PREFIX) * fifth / 5) {
+            let (mut buffer, stretch) = (vec![0u16; count], 2 * offset..2 * (offset + PREFIX));
+            // SAFETY: these are the buffer's bytes, and it is used only through them.
+            let bytes = unsafe { std::slice::from_raw_parts_mut(buffer.as_mut_ptr().cast::<u8>(), 2 * count) };
+            staged.case.call.fill_input(rank.rank, &mut bytes[stretch.clone()]);
+            let mut call = staged.raw();
+            (call.output, call.count) = (bytes.as_mut_ptr(), count);
+            call.input = call.output;
+            // SAFETY: the buffer has `count` elements, and the call blocks.
+            unsafe { comm.raw(&call) }.unwrap();
+            let verdict = staged.case.call.check_output(rank.rank, &bytes[stretch]);
+            assert_eq!(verdict, Ok(()), "at {offset} of {count} elements under {}", algorithm(&comm, count));
+        }
+    }
 }
 
 fn asking_for_a_tree_as_nccl_users_do_keeps_the_bits(rank: &Rank) {
