@@ -119,7 +119,7 @@ fn cut_before_first_contact_a_host_is_named(rank: &Rank) {
     assert_named(rank, comm, &error);
 }
 
-/// No call has been made, so the trunks are idle and what host `c` has to say gets out.
+/// Rank 3 makes no call, so its trunks have nothing unacknowledged and its host's verdict gets out on them.
 fn cut_deaf_a_host_that_gives_up_first_is_not_believed(rank: &Rank) {
     let mut config = rank.unmeasured();
     config.peer_timeout = if rank.rank >= 2 { PEER_TIMEOUT * 3 / 4 } else { PEER_TIMEOUT };
@@ -129,7 +129,10 @@ fn cut_deaf_a_host_that_gives_up_first_is_not_believed(rank: &Rank) {
         cut(rank, Way::Inward);
     }
     rank.meet();
-    let error = comm.recv(&mut [0u8], if rank.rank >= 2 { 0 } else { 2 }).unwrap_err();
+    let error = match rank.rank {
+        3 => rank.hear_of_failure(&comm).unwrap_err(),
+        own => comm.recv(&mut [0u8], if own == 2 { 0 } else { 2 }).unwrap_err(),
+    };
     assert_named(rank, comm, &error);
 }
 
