@@ -63,7 +63,8 @@ struct Task {
     u16 first_step;
     u16 steps;
     u16 stripes;
-    u16 lends;  // It ends only once peers have released all its messages.
+    u8 lends;         // It ends only once peers have released all its messages.
+    u8 scalar_bytes;  // Unless 0, `scalar` is the address of so many bytes.
 };
 
 constexpr u8 READS_INPUT = 1;

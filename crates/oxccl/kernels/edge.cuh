@@ -114,9 +114,11 @@ __device__ __forceinline__ void ring() {
     full_fence();
     const u32 bell_plus_one = load_relaxed(&far.wants[other_end][lane.rank]);
     if (bell_plus_one == 0 || bell_plus_one > LANES) return;
-    store_relaxed(&far.wants[other_end][lane.rank], 0);
     // The peer may sleep on, for others. If another of its stripes still lacks this rank, its next run says so again.
+    // This comes first, so that it cannot erase the flag of a wait that begins once the want is gone.
     store_relaxed(lack_of(lane, peer, other_end, lane.rank), 0);
+    fence();
+    store_relaxed(&far.wants[other_end][lane.rank], 0);
     full_fence();
     u32 others = 0;
     for (u32 rank = 0; rank < lane.ranks; ++rank) {

@@ -109,6 +109,9 @@ __device__ __forceinline__ bool take_turn(const Lane& lane, u32 index, const Tas
         if (asks) {
             store_relaxed(&slot.chunk, chunk);
             store_relaxed(&slot.job, tasks[task].job);
+            if (const u64 scalar = tasks[task].scalar) {
+                store_relaxed(&slot.scalar, load_bytes(reinterpret_cast<const char*>(scalar << 8 >> 8), scalar >> 56));
+            }
             fence();
             store_relaxed(&slot.asked, standing.answer + ANSWER);
         }

@@ -19,6 +19,7 @@ struct alignas(128) Slot {
     u32 job;
     u64 task;
     u64 chunk;
+    u64 scalar;  // The task's, if that is on the GPU.
     alignas(128) u32 answer;
 };
 
@@ -64,6 +65,7 @@ struct Task {
     Side input;
     Side output;
     u64 chunks;
+    u64 scalar;  // 0, or the address of a scalar, with its length in the top byte.
     u32 piece;
     u32 job;  // What the host knows it by.
 };

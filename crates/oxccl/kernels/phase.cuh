@@ -82,9 +82,14 @@ __device__ __forceinline__ void move_data() {
     const auto type = [] { return DataType(stripe.task.terms >> 8); };
     if (!(step(0).flags & (FOLDS | SCALES))) return copy(moves, size());
     if (step(0).flags & SCALES) {
+        const auto scalar = [] {
+            const Task& task = stripe.task;
+            return task.scalar_bytes ? load_bytes(reinterpret_cast<const char*>(task.scalar), task.scalar_bytes)
+                                     : task.scalar;
+        };
         for (u32 index = 0; index < size(); ++index) {
             char* sink = step(index).flags & FOLDS ? spare_slot() : moves[index].sinks.first;
-            scale(moves[index].source, sink, bytes(step(index)), type(), stripe.task.scalar);
+            scale(moves[index].source, sink, bytes(step(index)), type(), scalar());
         }
         __syncthreads();
     }

@@ -28,7 +28,9 @@ __device__ __noinline__ void show_stall(bool takes_part, bool missing) {
         if (is_new) store_relaxed(&stall.since, now());
     }
     if (takes_part && polls) {
-        store_relaxed(own_lack(), missing);
+        // A stripe that stays stalled takes back only its own mark, or the flag would flicker while others lack the peer.
+        const u32 mark = 1 + stripe.index % 255;
+        if (missing || load_relaxed(own_lack()) == mark) store_relaxed(own_lack(), missing ? mark : 0);
     } else if (takes_part && load_relaxed(&seat_of(stripe.lane, stripe.index).wants[role()][place()])) {
         store_relaxed(own_lack(), 1);
     }

@@ -3,6 +3,8 @@
 use half::{bf16, f16};
 use oxccl_plan::{DataType, Operator};
 
+use crate::call::Span;
+
 mod sealed {
     pub trait Bits {
         /// The element's bits, zero-extended.
@@ -100,7 +102,17 @@ impl Op {
         }
     }
 
-    /// The bits by which this rank's input is multiplied, if it is.
+    /// Where the scalar is, if the GPU reads it when the call runs.
+    pub(crate) fn scalar_on_gpu(self) -> Option<Span> {
+        match self {
+            Self::PreMulSum(Scalar { data_type, bits, is_address: true }) => {
+                Some(Span { address: bits as usize, bytes: data_type.size() })
+            }
+            _ => None,
+        }
+    }
+
+    /// The bits by which this rank's input is multiplied, or [their address](Self::scalar_on_gpu), if it is.
     pub(crate) fn scalar(self) -> Option<u64> {
         match self {
             Self::PreMulSum(scalar) => Some(scalar.bits),
@@ -114,11 +126,22 @@ impl Op {
 pub struct Scalar {
     pub(crate) data_type: DataType,
     bits: u64,
+    is_address: bool,
 }
 
 impl Scalar {
     /// The element of `data_type` whose bits are the lowest of `bits`.
     pub fn from_bits(data_type: DataType, bits: u64) -> Self {
-        Self { data_type, bits: bits & (u64::MAX >> (64 - 8 * data_type.size())) }
+        Self { data_type, bits: bits & (u64::MAX >> (64 - 8 * data_type.size())), is_address: false }
+    }
+
+    /// The element that is at `address` whenever a call with it runs.
+    ///
+    /// # Safety
+    ///
+    /// It is used only in calls on streams. The address is aligned, and valid until they have ended.
+    #[doc(hidden)]
+    pub unsafe fn on_gpu(data_type: DataType, address: usize) -> Self {
+        Self { data_type, bits: address as u64, is_address: true }
     }
 }

@@ -115,7 +115,8 @@ shared_structures! {
         first_step: u16,
         steps: u16,
         stripes: u16,
-        lends: u16,
+        lends: u8,
+        scalar_bytes: u8,
     }
     Step {
         input: u64,

@@ -106,6 +106,7 @@ fn task(work: &Work, first_step: u16) -> abi::Task {
         steps: work.job.plan.steps().count() as u16,
         stripes: work.cut.stripes as u16,
         lends: work.lends().into(),
+        scalar_bytes: call.op.scalar_on_gpu().map_or(0, |scalar| scalar.bytes as u8),
     }
 }
 

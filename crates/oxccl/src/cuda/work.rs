@@ -68,6 +68,7 @@ impl<'a> Work<'a> {
         let inspect = |role, buffer| executor.inspect(buffer).map_err(|reason| refuse(format!("the {role} {reason}")));
         let input = inspect("input", job.call.input)?;
         let output = if job.call.output == job.call.input { input } else { inspect("output", job.call.output)? };
+        job.call.op.scalar_on_gpu().map(|scalar| inspect("scalar", scalar)).transpose()?;
 
         // A loan would take the peers off their shortcut, which saves more than the copy costs.
         let pays = job.longest_slice() >= lend_bytes(executor.layout.wait) && !executor.is_polled_in_one_step(&job);

@@ -1,7 +1,7 @@
 //! The structures that the ferry shares with the host. `kernels/ferry_abi.cuh` has the same, and says what
 //! each field means; a test holds the two to the same layout.
 
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use crate::cuda::abi::{Words, shared_structures};
 
@@ -14,7 +14,9 @@ pub(super) const UNEVEN: u64 = 1 << 63;
 pub(super) struct Slot {
     pub asked: AtomicU32,
     pub job: AtomicU32,
-    for_the_kernel: [AtomicU32; 30],
+    for_the_kernel: [AtomicU64; 2],
+    pub scalar: AtomicU64,
+    unused: [AtomicU64; 12],
     pub answer: AtomicU32,
 }
 
@@ -47,6 +49,7 @@ shared_structures! {
         input: Side,
         output: Side,
         chunks: u64,
+        scalar: u64,
         piece: u32,
         job: u32,
     }
@@ -72,6 +75,7 @@ mod tests {
             ("sizeof(Slot)", size_of::<Slot>()),
             ("__builtin_offsetof(Slot, asked)", offset_of!(Slot, asked)),
             ("__builtin_offsetof(Slot, job)", offset_of!(Slot, job)),
+            ("__builtin_offsetof(Slot, scalar)", offset_of!(Slot, scalar)),
             ("__builtin_offsetof(Slot, answer)", offset_of!(Slot, answer)),
         ] {
             source += &format!("static_assert({expression} == {value}ull);\n");

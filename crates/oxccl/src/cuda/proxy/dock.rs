@@ -111,6 +111,11 @@ impl Dock {
         self.is_asked(0).then(|| self.slots()[0].job.load(Relaxed))
     }
 
+    /// The bits that the ferry has read for the [announced](Self::announced) job, if its scalar is on the GPU.
+    pub(super) fn scalar(&self) -> u64 {
+        self.slots()[0].scalar.load(Relaxed)
+    }
+
     /// Rises with each job, and wraps.
     pub(super) fn answers(&self) -> u32 {
         self.slots()[0].answer.load(Relaxed)

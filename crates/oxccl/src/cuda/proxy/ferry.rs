@@ -109,7 +109,8 @@ fn write(selection: &Selection, bell: Option<StreamBell>, words: &mut Vec<u64>) 
             let (input, output) = sides(&work.job, work.executor.health.rank, &mut offsets);
             let (piece, chunks) = (work.cut.chunk_bytes, chunks(&work.job, work.cut.chunk_bytes));
             let job = proxy.file(work, chunks, bell.clone())?;
-            words.extend(Task { input, output, chunks: chunks as u64, piece: piece as u32, job }.words());
+            let scalar = work.job.call.op.scalar_on_gpu().map_or(0, |it| (it.bytes << 56 | it.address) as u64);
+            words.extend(Task { input, output, chunks: chunks as u64, scalar, piece: piece as u32, job }.words());
         }
     }
     words.extend(offsets);

@@ -15,6 +15,7 @@ use crate::cuda::executor::nap;
 use crate::health::{Cause, Health};
 use crate::host::{self, Ticket};
 use crate::link::Waiting;
+use crate::{Op, Scalar};
 
 /// Tells the thread that something is about to happen.
 #[derive(Default)]
@@ -126,11 +127,14 @@ impl Service {
     fn start(&self, dock: &Dock, announced: u32) -> Option<Ticket> {
         // The lock keeps a refusal from taking its number in between.
         let mut waybills = dock.waybills();
-        let Some(Waybill { job, chunks, bell, refused }) = waybills.take(announced) else {
+        let Some(Waybill { mut job, chunks, bell, refused }) = waybills.take(announced) else {
             self.health.log.warn("a kernel ran a call that is not on file; was its node copied out of its graph?");
             self.health.fail(Cause::Launch);
             return None;
         };
+        if job.call.op.scalar_on_gpu().is_some() {
+            job.call.op = Op::PreMulSum(Scalar::from_bits(job.call.data_type, dock.scalar()));
+        }
         dock.begin(chunks, bell);
         // SAFETY: the executor touches only what the window gives it, which the job keeps alive.
         let ticket = unsafe { self.host.push(job) };
