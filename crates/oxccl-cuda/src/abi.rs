@@ -54,7 +54,7 @@ pub const CU_POINTER_ATTRIBUTE_RANGE_SIZE: u32 = 12;
 /// Any of the driver's opaque pointers: a context, event, graph, node, module and so on.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Handle(*mut c_void);
+pub struct Handle(pub *mut c_void);
 
 impl Handle {
     pub const NULL: Self = Self(ptr::null_mut());

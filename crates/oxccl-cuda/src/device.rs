@@ -16,6 +16,28 @@ pub fn device_count() -> Result<usize> {
     if count > 0 { Ok(count as usize) } else { Err(Error::NoDevice) }
 }
 
+/// The ordinal that `cudaGetDevice` would give: that of this thread's context, or else 0.
+pub fn current_device() -> Result<usize> {
+    let (driver, count) = (driver()?, device_count()?);
+    let (mut context, mut current) = (Handle::NULL, 0);
+    // SAFETY: the outputs are locals.
+    unsafe {
+        driver.cuCtxGetCurrent(&mut context)?;
+        if context == Handle::NULL {
+            return Ok(0);
+        }
+        driver.cuCtxGetDevice(&mut current)?;
+        for ordinal in 0..count {
+            let mut id = 0;
+            driver.cuDeviceGet(&mut id, ordinal as i32)?;
+            if id == current {
+                return Ok(ordinal);
+            }
+        }
+    }
+    Err(Error::Invalid("the current context is on none of the visible devices".into()))
+}
+
 /// A GPU with its primary context, the one that the CUDA runtime uses too. Dropping it calls nothing.
 #[derive(Clone)]
 pub struct Device(Arc<Opened>);

@@ -61,6 +61,7 @@ functions! {
     cuDeviceGetP2PAttribute(value: *mut i32, attribute: u32, device: i32, peer: i32);
     cuDevicePrimaryCtxRetain(context: *mut Handle, device: i32);
     cuCtxGetCurrent(context: *mut Handle);
+    cuCtxGetDevice(device: *mut i32);
     cuCtxSetCurrent(context: Handle);
     cuCtxSynchronize();
     cuCtxEnablePeerAccess(peer: Handle, flags: u32);

@@ -32,7 +32,7 @@ mod stream;
 mod vmm;
 
 pub use capture::{Capture, Node, RelaxedCapture};
-pub use device::{ContextGuard, Device, device_count};
+pub use device::{ContextGuard, Device, current_device, device_count};
 pub use error::{Error, Result, Version};
 pub use event::Event;
 pub use graph::Graph;

@@ -54,6 +54,15 @@ impl RawStream {
         unsafe { driver()?.cuStreamWaitEvent(self, event.handle(), 0) }
     }
 
+    /// Makes someone else's `event` stand for the work queued so far.
+    ///
+    /// # Safety
+    /// It is a live `CUevent`.
+    pub unsafe fn record_foreign(self, event: *mut c_void) -> Result<()> {
+        // SAFETY: the caller vouches for the event.
+        unsafe { driver()?.cuEventRecord(Handle(event), self) }
+    }
+
     /// Waits for the work queued so far.
     pub fn synchronize(self) -> Result<()> {
         let _relaxed = RelaxedCapture::new()?;

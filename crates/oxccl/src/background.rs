@@ -6,10 +6,7 @@ use std::{io, ptr};
 
 /// Starts a thread that takes no signals but those of its own faults. A program that blocks one in order to wait for it
 /// would otherwise be killed by it here.
-pub(crate) fn spawn<T: Send + 'static>(
-    name: &str,
-    body: impl FnOnce() -> T + Send + 'static,
-) -> io::Result<JoinHandle<T>> {
+pub fn spawn<T: Send + 'static>(name: &str, body: impl FnOnce() -> T + Send + 'static) -> io::Result<JoinHandle<T>> {
     let (mut blocked, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: `sigfillset` initialises the set before anything reads it. A new thread inherits this one's mask.
     unsafe {

@@ -38,6 +38,8 @@ mod pipeline;
 #[doc(hidden)]
 pub mod status;
 
+#[doc(hidden)]
+pub use background::spawn as spawn_in_background;
 pub use bootstrap::UniqueId;
 pub use buffer::{Buffer, BufferMut, Buffers, Host, View};
 pub use call::{Calls, RawCall};

@@ -54,13 +54,18 @@ impl fmt::Debug for LogSink {
 #[derive(Clone)]
 pub(crate) struct Log {
     level: LogLevel,
-    rank: usize,
+    /// `None` for a complaint that is no rank's.
+    rank: Option<usize>,
     file: Option<Arc<File>>,
     sink: Option<LogSink>,
 }
 
 impl Log {
     pub(crate) fn new(config: &Config, rank: usize) -> Self {
+        Self::open(config, Some(rank))
+    }
+
+    pub(crate) fn open(config: &Config, rank: Option<usize>) -> Self {
         let mut log = Self { level: config.log_level, rank, file: None, sink: config.log_sink.clone() };
         if let Some(pattern) = &config.log_file {
             let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
@@ -104,13 +109,14 @@ impl Log {
 
     /// One write per line, so that ranks do not interleave. A log that cannot be written fails no call.
     fn write(&self, level: LogLevel, label: &str, message: &dyn Display) {
-        let line = format!("oxccl rank {}: {label}{message}\n", self.rank);
+        let rank = self.rank.map_or(String::new(), |rank| format!(" rank {rank}"));
+        let line = format!("oxccl{rank}: {label}{message}\n");
         if let Some(mut file) = self.file.as_deref() {
             let _ = file.write_all(line.as_bytes());
         }
         if let Some(LogSink(sink)) = &self.sink {
             // Unwinding from here could leave peers reading the buffers of a call that has ended.
-            let _ = panic::catch_unwind(AssertUnwindSafe(|| sink(level, self.rank, &message.to_string())));
+            let _ = panic::catch_unwind(AssertUnwindSafe(|| sink(level, self.rank.unwrap_or(0), &message.to_string())));
         } else if level == LogLevel::Warn || self.file.is_none() {
             let _ = std::io::stderr().write_all(line.as_bytes());
         }

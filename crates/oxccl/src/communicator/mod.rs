@@ -1,6 +1,7 @@
 //! The communicator, and the ways of making calls on it.
 
 mod assembly;
+mod binding;
 mod group;
 mod grow;
 mod introductions;

@@ -70,11 +70,21 @@ impl Planner {
 
     /// Only a call that is made is logged, so this leaves no trace.
     pub(super) fn algorithm(&self, call: &RawCall, medium: Medium) -> Algorithm {
+        self.foresee(call, medium).0.algorithm()
+    }
+
+    /// The seconds that the model gives a collective on the host.
+    pub(super) fn predict(&self, call: &RawCall) -> f64 {
+        let (schedule, class) = self.foresee(call, Medium::Host);
+        self.model().predict(schedule, class)
+    }
+
+    fn foresee(&self, call: &RawCall, medium: Medium) -> (Schedule, Class) {
         let bytes = if call.kind.is_uneven() { 0 } else { call.count.saturating_mul(call.data_type.size()) };
         let class = Class::of(call.kind, call.data_type, call.op.operator(), bytes);
         let schedule = self.forced(call.kind, medium).or_else(|| self.chooser.by_rule(call.kind, bytes, medium));
         let schedule = schedule.or_else(|| self.remembered(call.kind, class));
-        schedule.unwrap_or_else(|| self.chooser.by_model(class).schedule()).algorithm()
+        (schedule.unwrap_or_else(|| self.chooser.by_model(class).schedule()), class)
     }
 
     #[inline]

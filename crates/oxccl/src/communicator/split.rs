@@ -2,7 +2,7 @@
 
 use super::Communicator;
 use crate::bootstrap::{Cancel, VenueBytes};
-use crate::{Calls, Error, Result, UniqueId};
+use crate::{Calls, Config, Error, Result, UniqueId};
 
 impl Communicator {
     /// A collective that makes one communicator for each `color`, with this one's settings. Its ranks
@@ -11,6 +11,10 @@ impl Communicator {
     /// Like any collective, it ends with an error if this communicator fails or is aborted meanwhile, or if a
     /// rank of the same color is gone or stopped. An error's [culprits](Error::culprits) are ranks of this communicator.
     pub fn split(&self, color: Option<u32>, key: i64) -> Result<Option<Self>> {
+        self.split_with(color, key, &self.parts.config)
+    }
+
+    pub(super) fn split_with(&self, color: Option<u32>, key: i64, config: &Config) -> Result<Option<Self>> {
         let turn = self.parts.lineage.next_turn();
         let own = [color.map_or(-1, i64::from), key];
         let mut all = vec![0; 2 * self.size()];
@@ -21,7 +25,7 @@ impl Communicator {
         let rank = members.iter().take_while(|&&member| member != self.rank()).count();
         let spans_hosts = members.iter().any(|&member| health.hosts.of(member) != health.hosts.of(self.rank()));
 
-        let convened = (color.is_some() && spans_hosts && rank == 0).then(|| UniqueId::convene(&self.parts.config));
+        let convened = (color.is_some() && spans_hosts && rank == 0).then(|| UniqueId::convene(config));
         let venues = self.gather_venues(convened.as_ref().and_then(|convened| Some(convened.as_ref().ok()?.1)))?;
         let Some(color) = color else { return Ok(None) };
         let listener = convened.transpose()?.map(|(listener, _)| listener);
@@ -33,7 +37,7 @@ impl Communicator {
                 return Err(Error::StartUp { ranks: vec![members[0]], reason });
             }
         }
-        let meet = |cancel: Cancel| Self::join_unless(&id, listener, rank, members.len(), &self.parts.config, cancel);
+        let meet = |cancel: Cancel| Self::join_unless(&id, listener, rank, members.len(), config, cancel);
         self.beget(turn, &members, members.len(), meet).map(Some)
     }
 

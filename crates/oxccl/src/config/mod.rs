@@ -67,6 +67,9 @@ pub struct Config {
     pub rdma_timeout: u8,
     /// `OXCCL_NETWORK`: what to assume of the network when choosing algorithms, in place of measuring it.
     pub network: Option<NetworkSpeed>,
+    /// `NCCL_COMM_BLOCKING`: whether a communicator of the C library blocks, whatever its `ncclConfig_t` says.
+    #[doc(hidden)]
+    pub blocking: Option<bool>,
     /// For tests: the schedule of every collective that it serves, unless the GPU's kernel cannot run it.
     #[doc(hidden)]
     pub schedule: Option<Schedule>,
@@ -172,6 +175,7 @@ impl Default for Config {
             rdma_gid_index: None,
             rdma_timeout: 20,
             network: None,
+            blocking: None,
             schedule: None,
             warn_after: Duration::from_secs(30),
             mismatch_poll: Duration::from_millis(300),
@@ -190,6 +194,12 @@ impl Config {
     /// What no variable sets is looked for in `$NCCL_CONF_FILE` or else `~/.nccl.conf`, and then in `/etc/nccl.conf`.
     pub fn from_env() -> Result<Self> {
         reading::read(&Environment::new(&process_variable).with_files("/etc/nccl.conf".into()))
+    }
+
+    /// Logs a warning that is no rank's, as a communicator with these settings would.
+    #[doc(hidden)]
+    pub fn warn(&self, message: &str) {
+        crate::log::Log::open(self, None).warn(message);
     }
 
     /// The same settings on another device.

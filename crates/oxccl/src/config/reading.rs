@@ -39,6 +39,7 @@ pub(super) fn read(env: &Environment) -> Result<Config> {
             .unwrap_or(DEFAULT_PEER_TIMEOUT),
         log_level: env.choice(shared!("DEBUG"), levels)?.unwrap_or(Warn),
         log_file: env.parse(shared!("DEBUG_FILE"), "a path", |path| Some(path.into()))?,
+        blocking: env.switch(shared!("COMM_BLOCKING"))?,
         ignored: lacking.iter().map(|name| format!("the algorithm {name}")).collect(),
         ..Config::default()
     };

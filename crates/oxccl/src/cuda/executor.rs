@@ -68,6 +68,21 @@ impl Executor {
         self.proxy.is_some()
     }
 
+    /// How much GPU memory this rank has allocated.
+    pub(crate) fn bytes(&self) -> usize {
+        if self.is_proxied() { 0 } else { self.scratch().len() }
+    }
+
+    /// Whether a graph that holds one of its calls still exists.
+    pub(crate) fn has_graphs(&self) -> bool {
+        Arc::strong_count(&self.resources) > 1
+    }
+
+    /// Whether this process has other ranks of the communicator.
+    pub(crate) fn has_siblings(&self) -> bool {
+        self.reach.in_process.count_ones() > 1
+    }
+
     pub(crate) fn medium(&self) -> Medium {
         match self.layout.wait {
             _ if self.is_proxied() => Medium::Host,
@@ -188,7 +203,7 @@ impl Drop for Executor {
         }
         if let Some(proxy) = self.proxy.take() {
             drop(proxy);
-        } else if Arc::strong_count(&self.resources) > 1
+        } else if self.has_graphs()
             && let Err(error) = self.disable_graphs()
         {
             self.health.log.warn(format_args!("graphs that outlive the communicator could not be disabled: {error}"));
