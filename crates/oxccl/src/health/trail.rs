@@ -122,7 +122,7 @@ impl fmt::Display for Trail {
                 Some(_) => write!(f, "; further on, rank {rank}"),
             }?;
             match peer == rank {
-                true => return write!(f, " waits in {call} for its own GPU"),
+                true => return write!(f, " waits in {call} for its own GPU or CPU"),
                 false => write!(f, " waits in {call} for rank {peer}")?,
             }
         }
