@@ -51,6 +51,11 @@ fn with_open<T>(act: impl FnOnce(&mut Open) -> Outcome<T>) -> Outcome<T> {
     OPEN.try_with(|open| act(&mut open.borrow_mut())).unwrap_or_else(|_| Err(Failure::usage("the thread is ending")))
 }
 
+fn start(open: &mut Open) -> Outcome {
+    open.depth += 1;
+    Ok(())
+}
+
 /// Gives the group's contents, if this is its outermost end and none of them has failed.
 fn close() -> Outcome<Option<Open>> {
     let closed = with_open(|open| {
@@ -77,7 +82,7 @@ fn simulate(info: Out<SimInfo>) -> Outcome {
 
 entries! {
     ["nccl", "pnccl", "mccl"]
-    fn GroupStart() -> () { with_open(|open| Ok(open.depth += 1)) }
+    fn GroupStart() -> () { with_open(start) }
     fn GroupEnd() -> Code { end() }
 }
 

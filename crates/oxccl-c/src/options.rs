@@ -92,12 +92,12 @@ pub(crate) fn of_call(options: In<CallOptions>) -> Outcome<Event> {
 }
 
 pub(crate) fn set_estimate(info: Out<SimInfo>, microseconds: f32) -> Outcome {
-    Structure::open(info.as_input(), SIMULATION_MAGIC, "NCCL_SIM_INFO_INITIALIZER")?.set(info, 16, microseconds)
+    Structure::open(info.into_input(), SIMULATION_MAGIC, "NCCL_SIM_INFO_INITIALIZER")?.set(info, 16, microseconds)
 }
 
 /// All that is not given here is a feature of the device-side API, and is zero.
 pub(crate) fn set_properties(out: Out<Properties>, [rank, ranks, device]: [c_int; 3], name: u64) -> Outcome {
-    let properties = Structure::open(out.as_input(), MAGIC, "NCCL_COMM_PROPERTIES_INITIALIZER")?;
+    let properties = Structure::open(out.into_input(), MAGIC, "NCCL_COMM_PROPERTIES_INITIALIZER")?;
     (16..152).try_for_each(|offset| properties.set(out, offset, 0u8))?;
     // NVML's number for the device is not known. Each rank is a team of its own for loads and stores.
     let numbers = [(16, rank), (20, ranks), (24, device), (28, -1), (40, ranks)];

@@ -37,7 +37,7 @@ impl<T> Out<T> {
     }
 
     /// For a structure that the caller has begun to fill.
-    pub(crate) fn as_input<U>(self) -> In<U> {
+    pub(crate) fn into_input<U>(self) -> In<U> {
         In(self.0.cast_const().cast())
     }
 }

@@ -1,7 +1,5 @@
 //! The suite on host memory.
 
-mod suite;
-
 fn main() -> std::process::ExitCode {
-    suite::main(suite::Memory::Host)
+    oxccl_suite::main(oxccl_suite::Memory::Host)
 }

@@ -54,7 +54,7 @@ fn is_root() -> bool {
 
 fn skip(reason: &str) {
     // Past the test harness, which would swallow it.
-    writeln!(std::io::stderr(), "SKIPPED {}: {reason}", this_test()[0]).unwrap();
+    let _ = writeln!(std::io::stderr(), "SKIPPED {}: {reason}", this_test()[0]);
 }
 
 fn this_test() -> [String; 3] {

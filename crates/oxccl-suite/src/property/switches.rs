@@ -1,0 +1,73 @@
+//! The sizes at which the library changes how it runs a call.
+
+use oxccl::Kind;
+use oxccl_plan::{MAX_STRIPES, NETWORK_MESSAGE_BYTES as MESSAGE};
+
+use crate::Memory;
+use crate::harness::Rank;
+
+/// What carries a job's calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Path {
+    Host,
+    Gpu,
+    /// The host's links to other hosts, whatever memory the buffers are in.
+    Network,
+}
+
+impl Path {
+    pub fn of(rank: &Rank) -> Self {
+        match rank.memory {
+            _ if rank.layout.is_remote() => Self::Network,
+            Memory::Host => Self::Host,
+            Memory::Gpu => Self::Gpu,
+        }
+    }
+}
+
+/// Whether a call may be cut into one slice for each rank, so that it meets each switch a second time.
+fn is_sliced(kind: Kind) -> bool {
+    matches!(kind, Kind::AllReduce | Kind::Reduce)
+}
+
+/// Bytes in a share at which something changes.
+pub fn switches(path: Path, kind: Kind, ranks: usize) -> Vec<usize> {
+    let (mut sizes, between_two, read_in_a_step) = match path {
+        // Inline, lent, and one chunk, which is also the longest eager send.
+        Path::Host => (vec![216, 4 << 10, 64 << 10], 256 << 10, 20 << 10),
+        // One chunk, one uneven chunk, eager, and lent.
+        Path::Gpu => (vec![4 << 10, 32 << 10, 64 << 10, 128 << 10], 4 << 20, 6 << 20),
+        // Eager, which is also one message of fp8 made wide, and one message.
+        Path::Network if is_sliced(kind) => return vec![MESSAGE / 4, MESSAGE, MESSAGE * ranks],
+        Path::Network => return vec![MESSAGE / 4, MESSAGE],
+    };
+    if is_sliced(kind) && ranks > 1 {
+        sizes.extend(sizes.clone().iter().map(|size| size * ranks));
+        sizes.push(if ranks == 2 { between_two } else { (read_in_a_step / ((ranks - 1) * (ranks - 2)) + 1) * ranks });
+    }
+    sizes
+}
+
+/// Bytes in a share that make more chunks than an edge holds on the host, keep many blocks busy on the GPU, and
+/// come round to the first stripe again on a network.
+pub fn many_chunks(path: Path, kind: Kind, ranks: usize) -> usize {
+    let slice = match path {
+        Path::Host => 300 << 10,
+        Path::Gpu => 600 << 10,
+        Path::Network => MESSAGE * MAX_STRIPES + MESSAGE / 2,
+    };
+    if is_sliced(kind) { slice * ranks } else { slice }
+}
+
+/// Bytes in a share beyond which the host's stores pass the cache, and the GPU's slots go round more than twice.
+pub fn largest(path: Path, kind: Kind, ranks: usize) -> usize {
+    match (path, kind) {
+        (Path::Host | Path::Network, Kind::AllGather | Kind::AllToAll) => (32 << 20) / (ranks * ranks),
+        (Path::Host | Path::Network, _) => (32 << 20) / ranks,
+        (Path::Gpu, _) if is_sliced(kind) => 64 << 20,
+        (Path::Gpu, _) => (64 << 20) / ranks,
+    }
+}
+
+/// Bytes in a slice from which processes that share a GPU lend registered buffers.
+pub const LENT_BETWEEN_PROCESSES: usize = 64 << 20;
