@@ -1,5 +1,8 @@
 //! What the typed calls take as buffers.
 
+use std::sync::Arc;
+
+use crate::host_stream::Storage;
 use crate::{Element, SharedBuffer};
 
 /// Stands for the CPU's memory where GPU buffers name their stream's type.
@@ -12,7 +15,8 @@ pub struct Host;
 /// # Safety
 ///
 /// The view must describe initialised elements. In host memory they stay valid and unchanged for
-/// `'a`. In GPU memory they do so for all work put on the stream while the view lives.
+/// `'a`. In GPU memory they do so for all work put on the stream while the view lives. For
+/// [`StreamOrdered`](crate::StreamOrdered) the view is one that a stream buffer gave.
 pub unsafe trait Buffer<M = Host> {
     /// The type of the elements.
     type Element: Element;
@@ -38,13 +42,19 @@ impl<T> Guard for T {}
 pub struct View<'a> {
     pub(crate) address: usize,
     pub(crate) len: usize,
+    /// Of a [`StreamBuffer`](crate::StreamBuffer).
+    pub(crate) storage: Option<&'a Arc<Storage>>,
     _guard: Option<Box<dyn Guard + 'a>>,
 }
 
 impl<'a> View<'a> {
     /// `len` elements at `address`.
     pub fn new(address: usize, len: usize) -> Self {
-        Self { address, len, _guard: None }
+        Self { address, len, storage: None, _guard: None }
+    }
+
+    pub(crate) fn of(self, storage: &'a Arc<Storage>) -> Self {
+        Self { storage: Some(storage), ..self }
     }
 
     /// Adds a value to be dropped once the call is on its stream, such as one that records an event.

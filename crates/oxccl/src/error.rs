@@ -133,6 +133,19 @@ pub enum Error {
         trail: Box<str>,
     },
 
+    /// A host stream waited in vain for a record of a notify. If work was queued behind the wait, the communicator has
+    /// been aborted.
+    #[error("host stream {stream} waited {after:?} for its notify {notify}, which no stream recorded in that time")]
+    #[non_exhaustive]
+    NotifyTimeout {
+        /// The stream's index.
+        stream: usize,
+        /// The notify.
+        notify: u16,
+        /// The timeout.
+        after: Duration,
+    },
+
     /// A rank was sent something that makes no sense. The communicator has failed.
     #[error("rank {reader} could not read a message from rank {rank}")]
     #[non_exhaustive]

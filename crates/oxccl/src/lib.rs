@@ -2,7 +2,7 @@
 //!
 //! Each process or thread of a job is a *rank* of a [`Communicator`]. The collectives, send and
 //! receive are the methods of [`Calls`]. They block, run in a [`scope`], go on a GPU
-//! [stream](Communicator::on), or join a [`Group`].
+//! [stream](Communicator::on) or a [`HostStream`], or join a [`Group`].
 //!
 //! ```no_run
 //! use oxccl::{Calls, Communicator, Op};
@@ -28,6 +28,7 @@ mod error;
 pub mod fuzzing;
 mod health;
 mod host;
+mod host_stream;
 mod job;
 mod launcher;
 mod link;
@@ -43,11 +44,14 @@ pub use background::spawn as spawn_in_background;
 pub use bootstrap::UniqueId;
 pub use buffer::{Buffer, BufferMut, Buffers, Host, View};
 pub use call::{Calls, RawCall};
-pub use communicator::{Communicator, Group, InGroup, InScope, OnStream, Registration, Request, Scope, scope};
+pub use communicator::{
+    Communicator, Group, HostStream, InGroup, InScope, OnHostStream, OnStream, Registration, Request, Scope, scope,
+};
 pub use config::{Config, Device, GpuDistance, GpuWait, NameFilter, NetworkSpeed};
 pub use element::{Element, F8E4M3, F8E5M2, Op, Scalar};
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
+pub use host_stream::{StreamBuffer, StreamOrdered};
 pub use launcher::Placement;
 pub use log::{LogLevel, LogSink};
 pub use memory::SharedBuffer;

@@ -31,6 +31,7 @@ pub(crate) mod private {
 /// | `comm` | on host memory, blocks until this rank's part is done |
 /// | [`scope.on(&comm)`](crate::Scope::on) | on host memory, starts and returns a [`Request`](crate::Request) |
 /// | [`comm.on(&stream)`](Communicator::on) | on GPU memory, is put on the stream |
+/// | a [`HostStream`](crate::HostStream), [`scope.on_host_stream(stream)`](crate::Scope::on_host_stream) | on host memory, is put on the stream |
 /// | [`group.on(&comm)`](crate::Group::on), [`group.on_stream(&comm, &stream)`](crate::Group::on_stream) | joins the group |
 ///
 /// All ranks make the same collectives in the same order. Their `buffers` are
@@ -157,7 +158,8 @@ pub trait Calls<'a>: Sized + private::Issuer<'a, <Self as Calls<'a>>::Memory, <S
     ///
     /// Unless the call is refused, the buffers must be as long as [`RawCall`] says and of this
     /// receiver's kind of memory. Until the call has ended they must stay valid, nothing else may
-    /// write them, and nothing else may read the output.
+    /// write them, and nothing else may read the output. On host streams that holds only from when
+    /// the call starts, so work that is ordered before or after it may use the same buffers.
     unsafe fn raw(self, call: &RawCall<'_>) -> Result<Self::Output> {
         let comm = self.parts().0;
         let checked = Call::new(call, comm.rank(), comm.size());

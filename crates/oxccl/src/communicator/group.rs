@@ -6,7 +6,7 @@ use std::{fmt, mem, ptr};
 use oxccl_plan::{DataType, Kind};
 
 use super::Communicator;
-use super::scope::{Pending, abandon, wait_for_all};
+use super::scope::{Pending, Place, abandon, wait_for_all};
 use crate::buffer::private::Views;
 use crate::call::{Call, Issue, Issuer};
 use crate::cuda::{self, RawStream, Stream, Work};
@@ -97,7 +97,7 @@ impl<'a> Group<'a> {
         let hands_over = in_background || !works.is_empty();
         for (comm, job) in jobs {
             // SAFETY: the caller's promise.
-            note(Pending { comm, ticket: unsafe { comm.host().push(job) } });
+            note(Pending { comm, place: Place::Lane(unsafe { comm.host().push(job) }) });
             if hands_over {
                 comm.host().hand_over();
             }
@@ -118,6 +118,7 @@ impl<'a> Group<'a> {
 
         refuse_mixed_lanes(&entries)?;
         for entry in entries.iter().filter(|entry| entry.call.kind.is_collective() && entry.stream.is_some()) {
+            entry.comm.let_host_streams_pass(&entry.call)?;
             entry.comm.host().finish_collectives()?;
         }
 

@@ -4,6 +4,7 @@ mod assembly;
 mod binding;
 mod group;
 mod grow;
+mod host_stream;
 mod introductions;
 mod lineage;
 mod planner;
@@ -18,11 +19,12 @@ mod survey;
 
 use std::fmt;
 use std::mem::ManuallyDrop;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use group::{Group, InGroup};
 #[cfg(any(test, fuzzing))]
 pub(crate) use introductions::fuzz::introductions as fuzz_introductions;
+pub use host_stream::{HostStream, OnHostStream};
 use oxccl_plan::{Algorithm, Kind, Medium};
 use planner::Planner;
 pub use registration::Registration;
@@ -33,7 +35,8 @@ pub use stream::OnStream;
 
 use crate::call::{Call, Issue, Issuer};
 use crate::health::{Departure, Health, Monitor};
-use crate::job::Job;
+use crate::host_stream::Streams;
+use crate::job::{Job, Lane};
 use crate::memory::ForkGuard;
 use crate::{Calls, Config, Error, Host, RawCall, Result, UniqueId, cuda, host};
 
@@ -42,7 +45,7 @@ use crate::{Calls, Config, Error, Host, RawCall, Result, UniqueId, cuda, host};
 /// Its collectives run one at a time, in the order in which they were made, whatever thread or stream
 /// carries them. Sends and receives are ordered only among those with the same peer and direction.
 ///
-/// Dropping it waits for the calls that it has put on streams, and for peers on the network to have room for what
+/// Dropping it waits for the work on its streams, and for peers on the network to have room for what
 /// it has sent them; while panicking, it aborts first.
 pub struct Communicator {
     /// A forked child must leave all of this alone: the threads are not its own, the memory is shared.
@@ -55,6 +58,7 @@ struct Parts {
     planner: Planner,
     host: Arc<host::Executor>,
     gpu: Option<cuda::Executor>,
+    streams: OnceLock<Box<Streams>>,
     monitor: Monitor,
     /// What a split, a shrink or a grow starts from.
     id: UniqueId,
@@ -132,8 +136,18 @@ impl Communicator {
     /// Accounts for a call that will not run. It keeps its number, so that peers who do make it are
     /// not matched with this rank's next call.
     fn skip(&self, kind: Kind) {
+        if !kind.is_collective() {
+            return;
+        }
+        match self.parts.streams.get() {
+            // A host stream's thread cannot tell the GPU. After a failure, numbers no longer matter.
+            Some(streams) if self.gpu().is_ok_and(cuda::Executor::has_captured_collectives) => {
+                _ = streams.let_pass(Lane::Collectives)
+            }
+            Some(streams) if streams.defer_refusal() => return,
+            _ => {}
+        }
         match &self.parts.gpu {
-            _ if !kind.is_collective() => {}
             Some(gpu) => gpu.skip_collective(),
             None => self.parts.health.refuse_call(),
         }
@@ -152,10 +166,20 @@ impl Communicator {
     /// Plans a call in host memory, once the calls that must come before it on streams are done.
     #[inline]
     fn host_job(&self, call: Call) -> Result<Job> {
-        if let Some(gpu) = &self.parts.gpu {
-            gpu.finish_before(&call)?;
-        }
+        self.let_host_streams_pass(&call)?;
+        self.finish_gpu_before(&call)?;
         Ok(self.parts.planner.job(call, Medium::Host))
+    }
+
+    #[inline]
+    fn finish_gpu_before(&self, call: &Call) -> Result<()> {
+        self.parts.gpu.as_ref().map_or(Ok(()), |gpu| gpu.finish_before(call))
+    }
+
+    /// Waits until the calls that must come before `call` on host streams have started.
+    #[inline]
+    fn let_host_streams_pass(&self, call: &Call) -> Result<()> {
+        self.parts.streams.get().map_or(Ok(()), |streams| streams.let_pass(Lane::of(call)))
     }
 }
 
@@ -185,8 +209,9 @@ impl Drop for Communicator {
             self.abort();
         }
         // SAFETY: nothing uses `self.parts` after this.
-        let Parts { health, host, gpu, monitor, .. } = unsafe { ManuallyDrop::take(&mut self.parts) };
+        let Parts { health, host, gpu, streams, monitor, .. } = unsafe { ManuallyDrop::take(&mut self.parts) };
         // Calls on streams may need the host executor.
+        streams.into_inner().inspect(|streams| streams.close());
         drop(gpu);
         host.close();
         health.leave(Departure::Closed);

@@ -6,7 +6,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::ptr;
 use std::sync::{Mutex, PoisonError};
 
-use super::{Communicator, Group};
+use super::{Communicator, Group, HostStream};
 use crate::call::{Issue, Issuer};
 use crate::host::Ticket;
 use crate::{Calls, Host, Result};
@@ -49,7 +49,7 @@ pub fn scope<'env, T>(body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>)
 /// Starts calls that end before [`scope`] returns.
 #[derive(Debug)]
 pub struct Scope<'scope, 'env: 'scope> {
-    /// The last call started in each lane.
+    /// The last call started in each lane, and the last work on each host stream.
     last: Mutex<Vec<Pending<'scope>>>,
     lifetimes: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
 }
@@ -72,9 +72,15 @@ impl<'scope, 'env> Scope<'scope, 'env> {
         Ok(Request { only: None, rest })
     }
 
+    /// Notes a single call.
+    pub(super) fn request(&self, pending: Pending<'scope>) -> Request<'scope> {
+        self.note(pending);
+        Request { only: Some(pending), rest: Vec::new() }
+    }
+
     fn note(&self, pending: Pending<'scope>) {
         let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
-        last.retain(|earlier| !(ptr::eq(earlier.comm, pending.comm) && pending.ticket.covers(earlier.ticket)));
+        last.retain(|earlier| !(ptr::eq(earlier.comm, pending.comm) && pending.place.covers(earlier.place)));
         last.push(pending);
     }
 }
@@ -101,14 +107,14 @@ impl<'scope> Issuer<'scope, Host, Request<'scope>> for InScope<'scope, '_> {
         let job = comm.host_job(comm.admit(issue.kind, issue.call)?)?;
         comm.host().prepare_hand_over().inspect_err(|_| comm.skip(issue.kind))?;
         // SAFETY: the buffers are borrowed for `'scope`, and `scope` waits for what is noted here.
-        let pending = Pending { comm, ticket: unsafe { comm.host().push(job) } };
-        self.scope.note(pending);
+        let pending = Pending { comm, place: Place::Lane(unsafe { comm.host().push(job) }) };
+        let request = self.scope.request(pending);
         if pending.poll().is_none() {
             comm.host().hand_over();
         }
         // A guard may panic, which is safe only now that the scope knows of the job.
         drop(issue.views);
-        Ok(Request { only: Some(pending), rest: Vec::new() })
+        Ok(request)
     }
 }
 
@@ -137,20 +143,45 @@ impl Request<'_> {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Pending<'a> {
     pub comm: &'a Communicator,
-    pub ticket: Ticket,
+    pub place: Place<'a>,
+}
+
+/// Where a job is queued.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Place<'a> {
+    Lane(Ticket),
+    /// With its number on the stream.
+    Stream(HostStream<'a>, u64),
+}
+
+impl Place<'_> {
+    /// Whether this job ends no earlier than `other`, of the same communicator.
+    fn covers(self, other: Self) -> bool {
+        match (self, other) {
+            (Self::Lane(this), Self::Lane(other)) => this.covers(other),
+            (Self::Stream(this, later), Self::Stream(other, number)) => {
+                this.index() == other.index() && later >= number
+            }
+            _ => false,
+        }
+    }
 }
 
 impl Pending<'_> {
     pub(super) fn poll(&self) -> Option<Result<()>> {
-        match self.comm.check_owner() {
-            Ok(()) => self.comm.host().poll(self.ticket),
-            forked => Some(forked),
+        match (self.comm.check_owner(), self.place) {
+            (Ok(()), Place::Lane(ticket)) => self.comm.host().poll(ticket),
+            (Ok(()), Place::Stream(stream, number)) => stream.queue().poll(number),
+            (forked, _) => Some(forked),
         }
     }
 
     fn wait(&self) -> Result<()> {
         self.comm.check_owner()?;
-        self.comm.host().wait(self.ticket)
+        match self.place {
+            Place::Lane(ticket) => self.comm.host().wait(ticket),
+            Place::Stream(stream, number) => stream.queue().wait(number),
+        }
     }
 }
 

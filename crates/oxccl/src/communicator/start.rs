@@ -88,6 +88,7 @@ impl Communicator {
             health,
             host,
             gpu,
+            streams: OnceLock::new(),
             monitor,
             id: meeting.session(),
             config: Config { device, seat, ignored: Vec::new(), ..config.clone() },

@@ -24,10 +24,13 @@ impl Communicator {
         OnStream { comm: self, stream }
     }
 
-    /// Checks the buffers and the stream, and plans the call.
+    /// Checks the buffers and the stream, and plans the call, once those before it on host streams have started.
     pub(super) fn gpu_work(&self, call: Call, stream: cuda::RawStream) -> Result<Work<'_>> {
         let kind = call.kind;
         let gpu = self.gpu().map_err(|reason| Error::Refused { kind, reason: reason.into() })?;
+        if gpu.shares_lane_with(&call) {
+            self.let_host_streams_pass(&call)?;
+        }
         Work::new(gpu, self.parts.planner.job(call, gpu.medium()), stream)
     }
 }

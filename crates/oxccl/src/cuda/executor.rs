@@ -150,10 +150,15 @@ impl Executor {
         self.health.check()
     }
 
+    /// Whether a collective has been captured, whose replays take numbers that only the GPU counts.
+    pub(crate) fn has_captured_collectives(&self) -> bool {
+        self.order(Lane::Collectives.index()).has_graphs()
+    }
+
     /// Gives a refused collective its number.
     pub(crate) fn skip_collective(&self) {
         // Only the GPU knows which replays are yet to take their numbers.
-        let has_graphs = self.order(Lane::Collectives.index()).has_graphs();
+        let has_graphs = self.has_captured_collectives();
         if has_graphs && let Err(error) = self.finish(Lane::Collectives, || Record::refused(0)) {
             return self.give_up(&error);
         }
