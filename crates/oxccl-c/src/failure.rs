@@ -19,6 +19,9 @@ pub(crate) enum Code {
     Usage,
     Remote,
     InProgress,
+    /// These two are only for the calls of [threads](crate::threads), which have codes of their own.
+    Null,
+    NotifyTimeout,
 }
 
 pub(crate) fn describe(code: c_int) -> &'static CStr {
@@ -101,7 +104,7 @@ impl From<Error> for Failure {
         let (code, is_logged) = match error {
             Error::Refused { .. } | Error::InvalidArgument { .. } => (Code::Argument, false),
             Error::Setting { .. } | Error::Aborted => (Code::Usage, false),
-            Error::Mismatch { .. } => (Code::Usage, true),
+            Error::Mismatch { .. } | Error::NotifyTimeout { .. } => (Code::Usage, true),
             Error::StartUp { .. } => (Code::Remote, false),
             Error::Gone { .. } | Error::Unresponsive { .. } | Error::Unreachable { .. } | Error::Timeout { .. } => {
                 (Code::Remote, true)

@@ -58,6 +58,15 @@ impl Handle {
         }
     }
 
+    /// The handle without its mark, for making others from it.
+    pub(crate) fn number(self) -> usize {
+        self.0 ^ Self::MARK
+    }
+
+    pub(crate) fn with_number(number: usize) -> Self {
+        Self(number ^ Self::MARK)
+    }
+
     /// Makes the handle stale.
     pub(crate) fn retire(self) {
         let mut occupant = TABLE[self.0 % SEATS].0.write().unwrap_or_else(PoisonError::into_inner);

@@ -23,4 +23,5 @@ mod queries;
 mod request;
 mod start;
 mod suspension;
+mod threads;
 mod windows;

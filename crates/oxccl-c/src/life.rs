@@ -59,6 +59,8 @@ fn abort(handle: Handle) -> Outcome {
     comm.show_condition(false);
     handle.retire();
     comm.settle(ABORT_PATIENCE);
+    // The caller may free the buffers of its threads next.
+    comm.engine().map(|engine| engine.synchronize_host_streams()).ok();
     // Freeing waits for its streams, which other work may hold for ever.
     let ((freeing, freed), remains) = (mpsc::channel::<()>(), dismantle(&comm));
     if oxccl::spawn_in_background("oxccl-abort", move || drop((remains, freeing))).is_ok() {

@@ -31,6 +31,7 @@ fn last_error(comm: Handle) -> *const c_char {
 entries! {
     ["oxccl"]
     fn GetVersion() -> *const c_char { Ok(concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()) }
+    fn GetLastError() -> *const c_char { Ok(last_error(Handle::NULL)) }
 }
 
 entries! {

@@ -1,5 +1,5 @@
 //! Suspend and resume. The ranks give their GPU memory back by moving to an engine without a GPU, unless something still
-//! needs its addresses.
+//! needs its addresses or its threads.
 
 use std::ffi::c_int;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use crate::pointer::Out;
 const SUSPEND_MEMORY: c_int = 1;
 
 fn can_move(comm: &Comm, engine: &Communicator) -> bool {
-    comm.device.is_some() && !engine.has_graphs() && comm.state().windows.is_empty()
+    comm.device.is_some() && !engine.has_graphs() && engine.host_stream(0).is_none() && comm.state().windows.is_empty()
 }
 
 fn suspend(comm: &Comm) -> Outcome {

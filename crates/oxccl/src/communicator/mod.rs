@@ -22,9 +22,9 @@ use std::mem::ManuallyDrop;
 use std::sync::{Arc, OnceLock};
 
 pub use group::{Group, InGroup};
+pub use host_stream::{HostStream, OnHostStream};
 #[cfg(any(test, fuzzing))]
 pub(crate) use introductions::fuzz::introductions as fuzz_introductions;
-pub use host_stream::{HostStream, OnHostStream};
 use oxccl_plan::{Algorithm, Kind, Medium};
 use planner::Planner;
 pub use registration::Registration;
