@@ -182,6 +182,7 @@ static void bad_handles_and_arguments_get_codes(void) {
 static void a_timeout_is_reported_and_stops_the_work_behind_it(void) {
   ncclComm_t comm = lone_rank();
   ThreadHandle threads[2];
+  ncclResult_t state;
   int input = 7, output = 0, done = -1;
   OK(HcclThreadAcquire(comm, COMM_ENGINE_CPU, 2, 1, threads));
   OK(oxcclThreadNotifyWait(threads[0], 0, 10));
@@ -202,6 +203,8 @@ static void a_timeout_is_reported_and_stops_the_work_behind_it(void) {
   OK(oxcclThreadCopy(&input, &output, sizeof input, threads[0]));
   EXPECT(oxcclThreadSynchronize(threads[0]), HCCL_E_TIMEOUT);
   EXPECT(output, -1);
+  OK(ncclCommGetAsyncError(comm, &state));
+  EXPECT(state, ncclInvalidUsage);
   EXPECT(oxcclThreadBarrier(threads[1]), HCCL_E_INTERNAL);
   EXPECT(HcclThreadAcquire(comm, COMM_ENGINE_CPU, 1, 0, threads), HCCL_E_INTERNAL);
   OK(ncclCommDestroy(comm));

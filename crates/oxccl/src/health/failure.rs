@@ -57,6 +57,16 @@ impl Health {
         self.herald().inspect(|herald| herald.flush());
     }
 
+    /// Aborts. Unless there is an earlier cause, `error` is logged, and this rank's calls get it.
+    pub(crate) fn abort_with(&self, error: Error) {
+        let warning = format!("aborting: {error}");
+        if self.check().is_ok() && self.error.set(error).is_ok() {
+            self.log.warn_promptly(vec![warning]);
+            self.failed_at.get_or_init(Instant::now);
+        }
+        self.leave(Departure::Aborted);
+    }
+
     /// Enters what a `peer` on the network has said, or what became of it, in this host's roster.
     pub(crate) fn hear(&self, peer: usize, news: News) {
         match news {

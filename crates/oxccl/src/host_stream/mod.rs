@@ -9,7 +9,7 @@ mod queue;
 mod turns;
 mod worker;
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock, PoisonError, RwLock};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -51,8 +51,8 @@ struct Engine {
     /// Held for reading by work that runs, and for writing to spoil an output. A failure ends the waits that kept
     /// streams off each other's buffers.
     buffers: RwLock<()>,
-    /// Why work was first given up.
-    cause: OnceLock<Error>,
+    /// The log has said that an abort ended work.
+    explained: Once,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -62,7 +62,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Streams {
     pub(crate) fn new(health: Arc<Health>, host: Arc<host::Executor>, isa: Isa) -> Self {
         let turns = Turns::new(health.ranks);
-        let engine = Engine { health, host, isa, turns, buffers: RwLock::default(), cause: OnceLock::new() };
+        let engine = Engine { health, host, isa, turns, buffers: RwLock::default(), explained: Once::new() };
         Self { engine: Arc::new(engine), queues: [const { OnceLock::new() }; _], threads: Mutex::default() }
     }
 

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use super::queue::Entry;
 use super::{Engine, NAP, Queue, Work};
 use crate::call::Span;
-use crate::health::Departure;
 use crate::job::Job;
 use crate::link::Waiting;
 use crate::{Error, Result};
@@ -27,7 +26,10 @@ impl Worker {
         let mut scratch = Vec::new();
         for number in 1.. {
             let Some((Entry { work, turn, after, _storage }, lapse)) = self.queue.pop(number) else { return };
-            lapse.inspect(|lapse| self.abort(lapse));
+            if let Some(lapse) = lapse.filter(|_| self.engine.health.check().is_ok()) {
+                // Work behind a wait that timed out cannot run, and peers or other streams may count on it.
+                self.engine.health.abort_with(lapse);
+            }
             // Also after a failure: a buffer's owner takes the end of its last write for the end of all before it.
             after.iter().for_each(|mark| drop(mark.queue.wait(mark.number)));
             let output = work.output();
@@ -45,7 +47,8 @@ impl Worker {
                 Work::Wait { notify, timeout } => self.wait(number, notify, timeout),
             });
             if let Err(error) = outcome {
-                self.queue.note_failure(number, self.explain(error));
+                self.explain(&error);
+                self.queue.note_failure(number, error);
                 // SAFETY: the promise of `Streams::push`; a call that has failed is no longer read by peers.
                 unsafe { self.spoil(output) };
             }
@@ -91,24 +94,12 @@ impl Worker {
         Ok(())
     }
 
-    /// Work behind a wait that timed out cannot run, and peers or other streams may count on it.
-    fn abort(&self, lapse: &Error) {
-        let health = &self.engine.health;
-        if health.check().is_ok() {
-            if self.engine.cause.set(lapse.clone()).is_ok() {
-                health.log.warn_promptly(vec![format!("aborting, as work is queued behind this wait: {lapse}")]);
-            }
-            health.leave(Departure::Aborted);
+    /// Any cause but an abort has been logged by whoever found it.
+    fn explain(&self, error: &Error) {
+        if *error == Error::Aborted {
+            let warning = || format!("host streams give up their work, and fill its outputs with 0xFF: {error}");
+            self.engine.explained.call_once(|| self.engine.health.log.warn_promptly(vec![warning()]));
         }
-    }
-
-    /// The first cause. Any but an abort has been logged by whoever found it.
-    fn explain(&self, error: Error) -> Error {
-        if self.engine.cause.set(error.clone()).is_ok() && error == Error::Aborted {
-            let warning = format!("host streams give up their work, and fill its outputs with 0xFF: {error}");
-            self.engine.health.log.warn_promptly(vec![warning]);
-        }
-        self.engine.cause.get().cloned().unwrap_or(error)
     }
 
     /// # Safety

@@ -63,6 +63,7 @@ fn work_behind_a_wait_that_times_out_aborts_the_communicator() {
         assert_says(sum.wait(), "for its notify 0");
         assert_eq!(sum.wait()?, [0xFF]);
         assert_says(stream.synchronize(), "for its notify 0");
+        assert_says(ranks[0].check(), "for its notify 0");
         Ok(())
     });
 }
