@@ -69,11 +69,12 @@ pub fn launch(command: &[OsString], layout: Layout, sink: impl Sink) -> Result<(
         }
     }
 
-    let mut job = Job { inbox, running: count, relays: 2 * count, stop: None, signalled: false };
+    let mut job = Job { inbox, running: count, relays: 2 * count, stop: None, may_be_effect: false, signalled: false };
     job.wait(None, |job| job.running == 0 || job.stop.is_some());
     if job.stop.as_ref().is_some_and(|stop| stop.rank.is_some()) {
         job.wait(Some(MOMENT), |job| job.running == 0 || job.signalled);
     }
+    job.may_be_effect = false;
     if job.stop.is_some() {
         ranks.terminate();
     }
@@ -96,6 +97,8 @@ struct Job {
     running: usize,
     relays: usize,
     stop: Option<Stop>,
+    /// Whether that is an exit with a code. Peers learn of a killed rank, and can exit, before its own end is reported.
+    may_be_effect: bool,
     signalled: bool,
 }
 
@@ -112,6 +115,14 @@ impl Job {
                 }
                 Event::Exited(rank, exit) => {
                     self.running -= 1;
+                    match exit {
+                        Exit::Code(1..) if self.stop.is_none() => self.may_be_effect = true,
+                        // Programs answer a peer's failure with SIGABRT too.
+                        Exit::Signal(signal) if signal != libc::SIGABRT && mem::take(&mut self.may_be_effect) => {
+                            self.stop = None;
+                        }
+                        _ => {}
+                    }
                     exit.failure(rank).map(|failure| Stop { rank: Some(rank), failure })
                 }
                 Event::RelayEnded(outcome) => {

@@ -114,6 +114,7 @@ impl Process {
 }
 
 /// How a process ended.
+#[derive(Clone, Copy)]
 pub enum Exit {
     Code(i32),
     Signal(i32),
