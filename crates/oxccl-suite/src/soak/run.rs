@@ -51,7 +51,9 @@ impl Run<'_> {
             });
         }
         rank.note("the last barrier");
-        let has_passed = self.attempt(&world, Source::Calls, || world.comm.barrier()).is_some();
+        // All may enter the first before any has found the fault, and a rank whose results are right may learn later.
+        let barriers = || world.comm.barrier().and_then(|()| world.comm.barrier());
+        let has_passed = self.attempt(&world, Source::Calls, barriers).is_some();
         assert_eq!(has_passed, round.trouble.is_harmless(), "whether the last barrier was passed");
         if !is_victim {
             self.go_on(world);

@@ -101,6 +101,8 @@ impl<'a> Watch<'a> {
         let before = std::mem::replace(&mut self.last_tick, Instant::now());
         self.now += (self.last_tick - before).min(LONGEST_TICK);
         board.beats.fetch_add(1, Relaxed);
+        // A peer can be stopped or killed between its message and its ring, or in the middle of that.
+        health.bell().shake();
         for &rank in health.neighbours() {
             if !health.is_gone(rank) && health.ending(rank).is_some() {
                 health.mark_gone(rank, Departure::Lost);
@@ -173,5 +175,31 @@ impl<'a> Watch<'a> {
         activity.calls_waited = totals.calls_waited.min(activity.calls);
         portrait.trail = trail;
         !portrait.trail.hops.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicU32;
+
+    use super::*;
+    use crate::{Calls, Communicator, Config};
+
+    #[test]
+    fn a_sleeper_gets_its_message_though_a_ringer_stopped_half_way() {
+        let config = Config { seat: Some(usize::MAX), ..Config::default() };
+        let [receiver, sender] = <[_; 2]>::try_from(Communicator::threads(2, &config).unwrap()).unwrap();
+        let health = ranks_of_process().into_iter().find(|it| (it.seat, it.rank) == (usize::MAX, 0)).unwrap();
+        let (done, is_done) = mpsc::channel();
+        std::thread::spawn(move || done.send(receiver.recv(&mut [0u8], 1)));
+        // By now it has long been asleep.
+        while health.own_board().beats.load(Relaxed) < 4 {
+            std::thread::yield_now();
+        }
+        // SAFETY: a bell is nothing but this word.
+        let word = unsafe { &*std::ptr::from_ref(health.bell()).cast::<AtomicU32>() };
+        word.fetch_add(word.load(Relaxed) & 1, Relaxed);
+        sender.send(&[1u8], 0).unwrap();
+        is_done.recv_timeout(Duration::from_secs(30)).unwrap().unwrap();
     }
 }

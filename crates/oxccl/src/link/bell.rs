@@ -29,6 +29,12 @@ impl Bell {
         sync::sleep(&self.0, armed.0, limit);
     }
 
+    /// Wakes any sleeper, even one that a ringer owes a wake-up and will never give it, being stopped or dead.
+    #[cfg_attr(test, allow(dead_code))]
+    pub(crate) fn shake(&self) {
+        sync::wake(&self.0);
+    }
+
     /// Wakes all who sleep on these bells, to see what this thread has written. Makes no system call,
     /// and writes nothing, where nobody sleeps.
     pub(crate) fn ring<'a>(bells: impl IntoIterator<Item = &'a Self>) {
