@@ -1,5 +1,6 @@
 //! Why the command ends without success: an exit code and at most one line.
 
+use std::ffi::OsStr;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -33,6 +34,12 @@ impl Failure {
     /// For `map_err`: says which `action` the operating system refused.
     pub fn system(action: &'static str) -> impl Fn(io::Error) -> Self {
         move |cause| Self::new(format_args!("cannot {action}: {cause}"))
+    }
+
+    /// With the code that a shell gives.
+    pub fn not_started(program: &OsStr, cause: &io::Error) -> Self {
+        let code = if cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
+        Self { code, ..Self::new(format_args!("cannot start `{}`: {cause}", program.display())) }
     }
 
     /// A write has failed. A reader that has had enough, like `head`, needs no telling.

@@ -1,6 +1,7 @@
 //! The `oxccl` command.
 
 mod bench;
+mod exec;
 mod failure;
 mod launch;
 mod run;
@@ -19,6 +20,8 @@ use failure::Failure;
 enum Command {
     /// Start a program once for each rank on this host
     Run(run::Options),
+    /// Run a program that was built for NCCL or MCCL on oxccl
+    Exec(exec::Options),
     /// Time and check a collective over a range of sizes
     Bench(bench::Options),
     /// Show the jobs on this host: who waits for whom, and the stragglers
@@ -39,6 +42,7 @@ enum Internal {
 fn main() -> ExitCode {
     let outcome = match Command::try_parse() {
         Ok(Command::Run(options)) => run::run(&options),
+        Ok(Command::Exec(options)) => exec::exec(&options),
         Ok(Command::Bench(options)) => bench::bench(&options),
         Ok(Command::Status(options)) => status::status(&options),
         Ok(Command::Internal(Internal::BenchRank(options))) => bench::process_rank(&options),

@@ -61,11 +61,7 @@ impl Ranks {
         // SAFETY: the closure makes three system calls and allocates nothing.
         unsafe { command.pre_exec(prepare) };
 
-        let child = command.spawn().map_err(|cause| Failure {
-            // As in a shell.
-            code: if cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 },
-            message: Some(format!("cannot start `{}`: {cause}", words[0].display())),
-        })?;
+        let child = command.spawn().map_err(|cause| Failure::not_started(&words[0], &cause))?;
         let pid = Pid::from_child(&child);
         self.children.push(child);
         self.keeper.entrust(pid)?;
