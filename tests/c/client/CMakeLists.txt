@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.14)
+project(sum C)
+find_package(oxccl ${WANTED} REQUIRED)
+add_executable(sum sum.c)
+target_link_libraries(sum oxccl::oxccl)
+install(TARGETS sum)
