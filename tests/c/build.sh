@@ -1,11 +1,11 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 # How the C tests are built. For scripts that run in the repository's root.
 
 ours=crates/oxccl-c/include
 warnings=(-Wall -Wextra -Werror)
 
 # The tests never leave this host, and a user's own settings must not change what they see.
-export NCCL_SOCKET_IFNAME==lo NCCL_IB_DISABLE=1 NCCL_CONF_FILE=/dev/null
+export NCCL_SOCKET_IFNAME='=lo' NCCL_IB_DISABLE=1 NCCL_CONF_FILE=/dev/null
 
 # build_library: sets `built` to the folder of liboxccl.so and oxccl. OXCCL_TEST_BUILD names one that is ready.
 build_library() {
@@ -26,7 +26,8 @@ build_own() {
   for flag in "${flags[@]}"; do [[ $flag != -I* && $flag != -isystem* ]] || includes+=("$flag"); done
   build_cases "$1/own" "$2" tests/c/own/*.c "${flags[@]}"
   build_cases "$1/mccl-c" "$2" tests/c/mccl.c "${flags[@]}"
-  "${CXX:-c++}" -x c++ "${warnings[@]}" -fno-exceptions -Itests/c/harness "${includes[@]}" -c tests/c/mccl.c -o "$1/mccl.o"
+  "${CXX:-c++}" -x c++ "${warnings[@]}" -fno-exceptions -Itests/c/harness "${includes[@]}" \
+    -c tests/c/mccl.c -o "$1/mccl.o"
   build_cases "$1/mccl-c++" "$2" "$1/mccl.o" "${flags[@]}"
 }
 

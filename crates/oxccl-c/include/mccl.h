@@ -77,8 +77,11 @@ typedef struct mcclConfig {
   const char *commName;
 } mcclConfig_t;
 
-#define MCCL_CONFIG_INITIALIZER \
-  {sizeof(mcclConfig_t), 0xcafebeef, MCCL_VERSION_CODE, INT_MIN, INT_MIN, INT_MIN, INT_MIN, NULL, INT_MIN, INT_MIN, NULL}
+#define MCCL_CONFIG_INITIALIZER                                                                                      \
+  {                                                                                                                  \
+    sizeof(mcclConfig_t), 0xcafebeef, MCCL_VERSION_CODE, INT_MIN, INT_MIN, INT_MIN, INT_MIN, NULL, INT_MIN, INT_MIN, \
+    NULL                                                                                                             \
+  }
 
 #define MCCL_UNIQUE_ID_BYTES 128
 typedef struct {

@@ -23,7 +23,9 @@ void upload(void *buffer, const void *source, size_t bytes, cudaStream_t stream)
   memcpy(buffer, source, bytes);
 }
 
-void download(void *sink, const void *buffer, size_t bytes, cudaStream_t stream) { upload(sink, buffer, bytes, stream); }
+void download(void *sink, const void *buffer, size_t bytes, cudaStream_t stream) {
+  upload(sink, buffer, bytes, stream);
+}
 
 __attribute__((noreturn)) static void no_graphs(const void *unused) {
   (void)unused;
