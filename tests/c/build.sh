@@ -9,7 +9,8 @@ export NCCL_SOCKET_IFNAME='=lo' NCCL_IB_DISABLE=1 NCCL_CONF_FILE=/dev/null
 
 # build_library: sets `built` to the folder of liboxccl.so and oxccl. OXCCL_TEST_BUILD names one that is ready.
 build_library() {
-  [ -n "${OXCCL_TEST_BUILD:-}" ] || cargo build --locked --workspace
+  # With the examples, it shares the build of the tests.
+  [ -n "${OXCCL_TEST_BUILD:-}" ] || cargo build --locked --workspace --lib --bins --examples
   built=$(realpath "${OXCCL_TEST_BUILD:-${CARGO_TARGET_DIR:-target}/debug}")
 }
 
