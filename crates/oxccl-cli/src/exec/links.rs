@@ -15,10 +15,15 @@ use crate::failure::{Failure, Result};
 pub const SONAME: &str = "libnccl.so.2";
 const NAMES: [&str; 4] = [SONAME, "libnccl.so", "libmccl.so.2", "libmccl.so"];
 
-/// The library's own folder if that will do, or else one in the user's cache. `library` has no links in its path.
+/// The library's own folder if it has the links, as in an install tree. They are not made there, since it may be one
+/// that all programs search. Otherwise one beside it, or in the user's cache. `library` has no links in its path.
 pub fn folder_for(library: &Path) -> Result<PathBuf> {
-    let own = library.parent().unwrap_or(library);
-    let Err(first_cause) = fill(own, library) else { return Ok(own.to_owned()) };
+    let home = library.parent().unwrap_or(library);
+    if NAMES.iter().all(|name| home.join(name).exists()) && fill(home, library).is_ok() {
+        return Ok(home.to_owned());
+    }
+    let own = home.join("oxccl-links");
+    let Err(first_cause) = fill(&own, library) else { return Ok(own) };
     let refusal = |second: String| {
         Failure::new(format_args!(
             "cannot link to the library in {} ({first_cause}) or in {second}: set XDG_CACHE_HOME to another folder",
@@ -51,9 +56,10 @@ fn fill(folder: &Path, library: &Path) -> io::Result<()> {
     // Before any is made, so that a folder which holds NCCL itself is left as it is.
     links.iter().filter(|link| link.symlink_metadata().is_ok()).try_for_each(check)?;
 
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    // Relative where it can be, so that the folder can be moved.
-    let target = library.strip_prefix(folder).unwrap_or(library);
+    DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
+    // Relative where it can be, so that the two can be moved.
+    let beside = folder.parent().and_then(|parent| library.strip_prefix(parent).ok());
+    let target = &beside.map_or(library.to_owned(), |rest| Path::new("..").join(rest));
     links.iter().try_for_each(|link| match symlink(target, link) {
         Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => Err(cause),
         _ => check(link),

@@ -90,15 +90,17 @@ fn ours_answers_dlopen_of_each_name() {
 #[test]
 fn it_works_around_a_launcher_and_inside_one_whose_ranks_all_make_the_links() {
     let site = Site::new("launched");
-    let script = "$OXCCL run -n 16 $EXEC ./opens libmccl.so >inside; grep -c ours inside; readlink ours/libnccl.so
-        $EXEC $OXCCL run -n 2 ./opens libnccl.so | sort; test ! -e home";
-    assert_eq!(site.output(script), "16\nliboxccl.so\n[0] ours\n[1] ours");
+    let script =
+        "$OXCCL run -n 16 $EXEC ./opens libmccl.so >inside; grep -c ours inside; readlink ours/oxccl-links/libnccl.so
+        $EXEC $OXCCL run -n 2 ./opens libnccl.so | sort; test ! -e home; test ! -e ours/libnccl.so.2";
+    assert_eq!(site.output(script), "16\n../liboxccl.so\n[0] ours\n[1] ours");
 }
 
 #[test]
 fn the_variables_keep_what_they_held_and_the_printed_ones_are_the_same() {
     let site = Site::new("variables");
     let show = "printenv LD_PRELOAD LD_LIBRARY_PATH VLLM_NCCL_SO_PATH";
+    site.output(&format!("for name in {}; do ln -s liboxccl.so ours/$name; done", NAMES.join(" ")));
     let bare = "./ours/libnccl.so.2\n./ours\n./ours/libnccl.so.2";
     assert_eq!(site.output(&format!("LD_LIBRARY_PATH= $EXEC $EXEC {show}")), bare);
 
@@ -129,13 +131,14 @@ fn the_library_is_found_near_the_program_or_its_absence_is_explained() {
     site.refuses("bin/oxccl exec true", 1, "there is no liboxccl.so in");
     site.refuses("bin/oxccl exec --library missing true", 2, "cannot use the library missing");
     site.refuses("echo >empty; bin/oxccl exec --library empty true", 2, "it is no shared library");
-    assert_eq!(site.output("cp -r ours lib/oxccl; ./link exec printenv LD_LIBRARY_PATH"), "./lib/oxccl");
-    assert_eq!(site.output("cp ours/* bin; ./link exec printenv LD_LIBRARY_PATH"), "./bin");
+    assert_eq!(site.output("cp -r ours lib/oxccl; ./link exec printenv LD_LIBRARY_PATH"), "./lib/oxccl/oxccl-links");
+    assert_eq!(site.output("cp ours/* bin; ./link exec printenv LD_LIBRARY_PATH"), "./bin/oxccl-links");
 }
 
 #[test]
 fn the_links_go_to_the_cache_if_the_librarys_folder_will_not_do() {
     let site = Site::new("cache");
+    site.output("mkdir vendor/oxccl-links; cp vendor/libnccl.so.2 vendor/oxccl-links");
     for folder in ["a b", "a:b", "a;b", "$LIB", "vendor"] {
         let script = format!(
             "mkdir -p '{folder}'; cp ours/liboxccl.so '{folder}'; before=$(ls '{folder}')
