@@ -2,7 +2,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use oxccl::{Communicator, Error};
 use oxccl_cuda::Device;
@@ -16,6 +17,7 @@ pub(crate) struct Comm {
     pub size: usize,
     pub device: Option<Device>,
     pub blocks: bool,
+    process: u32,
     /// Set under the state's lock. Start-up polls it, and it guards no memory.
     pub aborted: AtomicBool,
     /// Whether the engine's failure has been made the last error.
@@ -52,7 +54,22 @@ impl Comm {
     /// One that is yet to [get](Self::install) its engine.
     pub(crate) fn new(rank: usize, size: usize, device: Option<Device>, blocks: bool) -> Arc<Self> {
         let (aborted, is_failure_shown, state, settled) = Default::default();
-        Arc::new(Self { rank, size, device, blocks, aborted, is_failure_shown, state, settled })
+        Arc::new(Self {
+            rank,
+            size,
+            device,
+            blocks,
+            process: std::process::id(),
+            aborted,
+            is_failure_shown,
+            state,
+            settled,
+        })
+    }
+
+    /// Whether this is a forked child, which has none of the threads that may hold its locks or owe it an errand.
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.process != std::process::id()
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
@@ -79,8 +96,8 @@ impl Comm {
         let state = self.state();
         match (&state.engine, &state.setback) {
             (Some(engine), _) if state.errands == 0 => Ok((Arc::clone(engine), state.phase)),
-            _ if self.aborted.load(Relaxed) => Err(Error::Aborted.into()),
             (None, Some(setback)) => Err(setback.repeated()),
+            _ if self.aborted.load(Relaxed) => Err(Error::Aborted.into()),
             _ => Err(Failure::argument(
                 "the communicator is not ready: end its group, and poll its asynchronous error until that is no longer \
                  'in progress'",
@@ -152,6 +169,18 @@ impl Comm {
         let engine = state.engine.clone();
         drop(state);
         engine.inspect(|engine| engine.abort());
+    }
+}
+
+/// Drops `engine` on this thread, if the others let go of it in time. That can take long, and one of them may be a
+/// watchdog, or a call that an abort has just freed.
+pub(crate) fn release(mut engine: Arc<Communicator>, patience: Duration) {
+    let since = Instant::now();
+    while let Err(shared) = Arc::try_unwrap(engine)
+        && since.elapsed() < patience
+    {
+        engine = shared;
+        thread::sleep((since.elapsed() / 4).min(Duration::from_millis(100)));
     }
 }
 

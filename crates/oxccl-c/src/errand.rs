@@ -3,7 +3,7 @@
 //! One runs in its caller, unless its communicator does not block or it is in a group. Then each communicator's errands
 //! get a thread, so that one caller can drive several ranks.
 
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 
 use crate::comm::Comm;
 use crate::entry::catch;
@@ -77,12 +77,22 @@ pub(crate) fn run_all(mut errands: Vec<Errand>) -> Outcome<Code> {
         }
     }
 
-    let run = |queue: Vec<Errand>| queue.into_iter().try_for_each(Errand::run);
+    // A start-up that fails before it reaches the others would leave them waiting, and their caller with them.
+    let subjects = queues.iter().flatten().filter_map(|errand| errand.comms.last());
+    let starting: Vec<_> = subjects.filter(|comm| blocks && comm.state().engine.is_none()).cloned().collect();
+    let first = Arc::new(OnceLock::new());
+    let failed = Arc::clone(&first);
+    let run = move |queue: Vec<Errand>| {
+        if let Err(failure) = queue.into_iter().try_for_each(Errand::run) {
+            failed.get_or_init(|| failure);
+            starting.iter().filter(|comm| comm.state().engine.is_none()).for_each(|comm| comm.abort());
+        }
+    };
     let own = if blocks { queues.pop() } else { None };
     // None begins until all have a thread, or it would wait for one that never comes.
     let spawn = |_| {
-        let (start, started) = mpsc::channel();
-        oxccl::spawn_in_background("oxccl-errand", move || started.recv().map_or(Ok(()), run)).map(|it| (start, it))
+        let ((start, started), run) = (mpsc::channel(), run.clone());
+        oxccl::spawn_in_background("oxccl-errand", move || started.recv().map(run)).map(|it| (start, it))
     };
     let threads: Vec<_> = (0..queues.len())
         .map(spawn)
@@ -92,8 +102,7 @@ pub(crate) fn run_all(mut errands: Vec<Errand>) -> Outcome<Code> {
     if !blocks {
         return Ok(Code::InProgress);
     }
-    let own = own.map_or(Ok(()), run);
-    let lost = || Err(Failure::new(Code::Internal, "a bug in oxccl: a thread has panicked"));
-    let others = threads.into_iter().map(|(_, thread)| thread.join().unwrap_or_else(|_| lost()));
-    others.fold(Ok(()), Result::and).and(own).map(|()| Code::Success)
+    own.into_iter().for_each(run);
+    threads.into_iter().for_each(|(_, thread)| drop(thread.join()));
+    first.get().cloned().map_or(Ok(Code::Success), Err)
 }

@@ -70,8 +70,9 @@ fn close() -> Outcome<Option<Open>> {
 
 fn end() -> Outcome<Code> {
     let Some(Open { requests, errands, .. }) = close()? else { return Ok(Code::Success) };
-    let code = errand::run_all(errands).map_err(|failure| request::refuse_all(&requests, failure))?;
-    request::run_together(&requests).map(|()| code)
+    // The calls were checked against what there was before the errands, such as a finalization.
+    request::run_together(&requests)?;
+    errand::run_all(errands)
 }
 
 fn simulate(info: Out<SimInfo>) -> Outcome {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use oxccl::Communicator;
 
-use crate::comm::{Comm, Phase};
+use crate::comm::{Comm, Phase, release};
 use crate::errand::Errand;
 use crate::failure::{Code, Failure, Outcome};
 use crate::group;
@@ -49,7 +49,8 @@ fn destroy(handle: Handle) -> Outcome {
     comm.settle(Duration::MAX);
     comm.engine().map(|engine| engine.flush()).ok();
     handle.retire();
-    drop(dismantle(&comm));
+    // This thread's own open group may be what holds it.
+    dismantle(&comm)(Duration::from_secs(1));
     Ok(())
 }
 
@@ -63,21 +64,28 @@ fn abort(handle: Handle) -> Outcome {
     comm.engine().map(|engine| engine.synchronize_host_streams()).ok();
     // Freeing waits for its streams, which other work may hold for ever.
     let ((freeing, freed), remains) = (mpsc::channel::<()>(), dismantle(&comm));
-    if oxccl::spawn_in_background("oxccl-abort", move || drop((remains, freeing))).is_ok() {
+    if oxccl::spawn_in_background("oxccl-abort", move || (remains(Duration::MAX), drop(freeing))).is_ok() {
         let _ = freed.recv_timeout(ABORT_PATIENCE);
     }
     Ok(())
 }
 
-/// Takes out all that holds the engine. A start-up that is still to run will not put one in.
-fn dismantle(comm: &Comm) -> impl Send + 'static {
+/// Takes the engine out, and gives what [releases](release) it. A start-up that is still to run will not put one in.
+fn dismantle(comm: &Comm) -> impl FnOnce(Duration) + Send + use<> {
     let mut state = comm.state();
     comm.aborted.store(true, std::sync::atomic::Ordering::Relaxed);
-    (std::mem::take(&mut state.windows), state.engine.take())
+    state.windows.clear();
+    let engine = state.engine.take();
+    move |patience| engine.into_iter().for_each(|engine| release(engine, patience))
 }
 
 fn unless_null<T>(comm: Handle, nothing: T, act: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
     if comm == Handle::NULL { Ok(nothing) } else { act() }
+}
+
+/// A forked child's destructors may come here.
+fn if_own(comm: Handle, end: fn(Handle) -> Outcome) -> Outcome {
+    unless_null(comm, (), || if comm.find()?.is_inherited() { Ok(()) } else { end(comm) })
 }
 
 entries! {
@@ -85,8 +93,8 @@ entries! {
     fn CommFinalize(comm: Handle) -> Code {
         unless_null(comm, Code::Success, || group::member(|| finalize(comm.find()?)))
     }
-    fn CommDestroy(comm: Handle) -> () { unless_null(comm, (), || destroy(comm)) }
-    fn CommAbort(comm: Handle) -> () { unless_null(comm, (), || abort(comm)) }
+    fn CommDestroy(comm: Handle) -> () { if_own(comm, destroy) }
+    fn CommAbort(comm: Handle) -> () { if_own(comm, abort) }
 }
 
 entries! {

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use oxccl::{Communicator, Error, UniqueId};
 
@@ -11,7 +11,7 @@ use crate::errand::Errand;
 use crate::failure::{Code, Failure, Outcome};
 use crate::handles::Handle;
 use crate::options::{self, CommOptions};
-use crate::pointer::{In, Out, natural};
+use crate::pointer::{In, Out, Place, natural};
 use crate::start::{self, Id};
 use crate::{group, life};
 
@@ -23,7 +23,7 @@ struct Child {
     parent: Arc<Comm>,
     engine: Arc<Communicator>,
     is_revoked: bool,
-    place: crate::pointer::Place<Handle>,
+    place: Place<Handle>,
     blocks: bool,
 }
 
@@ -42,12 +42,12 @@ impl Child {
 
     fn make(
         self,
-        make: impl FnOnce(&Communicator) -> oxccl::Result<Option<Communicator>> + Send + 'static,
+        make: impl FnOnce(&Communicator, &AtomicBool) -> oxccl::Result<Option<Communicator>> + Send + 'static,
     ) -> Outcome<Code> {
         let Self { parent, engine, place, blocks, .. } = self;
         let busy = Arc::clone(&parent);
         let work = move || {
-            let Some(engine) = make(&engine)? else { return Ok(()) };
+            let Some(engine) = make(&engine, &parent.aborted)? else { return Ok(()) };
             let child = Comm::new(engine.rank(), engine.size(), parent.device.clone(), blocks);
             child.install(engine)?;
             let handle = Handle::new(&child)?;
@@ -71,8 +71,8 @@ fn split(comm: Handle, color: c_int, key: c_int, out: Out<Handle>, options: In<C
     let (color, key) = ((color != NO_COLOR).then_some(color.cast_unsigned()), key.into());
     match child.is_revoked {
         // Only a shrink needs no working communicator.
-        true => child.make(move |engine| engine.shrink(Some(&[]))?.split(color, key)),
-        false => child.make(move |engine| engine.split(color, key)),
+        true => child.make(move |engine, aborted| engine.shrink_until(&[], aborted)?.split(color, key)),
+        false => child.make(move |engine, _| engine.split(color, key)),
     }
 }
 
@@ -94,7 +94,7 @@ fn shrink(child: Child, excluded: In<c_int>, count: c_int, flags: c_int) -> Outc
     if flags == SHRINK_ABORT {
         life::stop(&child.parent, &child.engine);
     }
-    child.make(move |engine| engine.shrink(Some(&excluded)).map(Some))
+    child.make(move |engine, aborted| engine.shrink_until(&excluded, aborted).map(Some))
 }
 
 fn grow(
@@ -119,7 +119,8 @@ fn grow(
     let id = id.optional().map(|id| UniqueId::from_bytes(&id.0)).transpose()?;
     let child = Comm::new(parent.rank, ranks, parent.device.clone(), options::of_comm(options, parent.blocks)?.1);
     let own = Arc::clone(&child);
-    let errand = Errand::new(&[&parent, &child], move || own.install(engine.grow(ranks, id.as_ref())?));
+    let errand =
+        Errand::new(&[&parent, &child], move || own.install(engine.grow_until(ranks, id.as_ref(), &own.aborted)?));
     start::hand_out(&child, place, errand)
 }
 

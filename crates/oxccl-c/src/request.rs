@@ -2,6 +2,8 @@
 
 use std::ffi::c_void;
 use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use oxccl::cuda::RawStream;
 use oxccl::{Calls, Communicator, Error, Group, RawCall};
@@ -82,7 +84,12 @@ impl Request {
             if stream.capture()?.is_some() {
                 return Err(Failure::usage("a call on pageable memory cannot be captured; use CUDA memory"));
             }
-            stream.synchronize()?;
+            // Not `synchronize`, which no abort would end if other work holds the stream.
+            let since = Instant::now();
+            while !stream.is_idle()? {
+                self.engine.check()?;
+                thread::sleep((since.elapsed() / 16).min(Duration::from_millis(1)));
+            }
         }
         let mut call = self.call;
         call.op = if self.on_gpu { self.operator.on_gpu() } else { self.operator.on_host(device.map(|_| stream))? };
@@ -109,10 +116,15 @@ pub(crate) fn run_together(requests: &[Request]) -> Outcome {
         // SAFETY: the caller's promise. The group remembers a refusal.
         let _ = unsafe { if *on_gpu { group.on_stream(engine, stream).raw(call) } else { group.on(engine).raw(call) } };
     }
-    // Each call was good by itself.
-    group.run().map_err(|error| match error {
-        Error::Refused { .. } => Failure::usage(error.to_string()),
-        _ => error.into(),
+    group.run().map_err(|error| {
+        let mut on_gpu = requests.iter().zip(&calls).filter(|(request, _)| request.on_gpu);
+        match error {
+            // No call is bad by itself.
+            Error::Refused { .. } if on_gpu.all(|(it, call)| it.engine.examine_on(it.stream, call).is_ok()) => {
+                Failure::usage(error.to_string())
+            }
+            _ => error.into(),
+        }
     })
 }
 

@@ -3,10 +3,11 @@
 
 use std::ffi::c_int;
 use std::sync::Arc;
+use std::time::Duration;
 
 use oxccl::{Calls, Communicator, Device, Op};
 
-use crate::comm::{Comm, Phase};
+use crate::comm::{Comm, Phase, release};
 use crate::errand::Errand;
 use crate::failure::{Code, Failure, Outcome};
 use crate::group;
@@ -28,7 +29,9 @@ fn suspend(comm: &Comm) -> Outcome {
     if freed.is_some() {
         comm.install(engine.moved_to(Device::Cpu)?)?;
     }
-    drop(engine);
+    if freed.is_some() {
+        release(engine, Duration::from_secs(1));
+    }
     comm.state().phase = Phase::Suspended(freed);
     // The memory is free once the peers have unmapped it too.
     Ok(comm.engine()?.barrier()?)

@@ -1,5 +1,7 @@
 /* Faults on which NVIDIA's library would hang, or give wrong results. */
 #include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "harness.h"
 
@@ -71,6 +73,47 @@ CASE(an_abort_ends_a_start_up_that_is_pending, 1, ANYWHERE) {
     GIVES(ncclInvalidArgument, ncclCommGetAsyncError(comm, &state));
   }
   leave(me, join(me));
+}
+
+CASE(an_abort_ends_a_grow_whose_newcomer_never_comes, 1, ANYWHERE) {
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  ncclComm_t parent = join(me), child;
+  ncclUniqueId id;
+  CHECK(ncclCommGetUniqueId(parent, &id));
+  GIVES(ncclInProgress, ncclCommGrow(parent, 2, &id, -1, &child, &config));
+  GIVES(ncclSuccess, ncclCommAbort(child));
+  GIVES(ncclSuccess, settle(parent, ncclInProgress));
+  MEMBERS(me, parent, "0");
+  leave(me, parent);
+}
+
+CASE(an_abort_ends_a_shrink_that_has_yet_to_begin, 3, ANYWHERE) {
+  ncclComm_t parent = join(me), child;
+  int excluded = 2;
+  if (me->rank == 0) {
+    CHECK(ncclGroupStart());
+    CHECK(ncclCommShrink(parent, &excluded, 1, &child, NULL, NCCL_SHRINK_DEFAULT));
+    CHECK(ncclCommAbort(parent));
+    GIVES(ncclInvalidUsage, ncclGroupEnd());
+    EXPECT(child == NULL);
+  }
+  leave(me, me->rank == 0 ? NULL : parent);
+}
+
+CASE(a_forked_child_can_destroy_what_it_inherits_and_harms_nobody, 1, NEEDS_PROCESSES) {
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  ncclComm_t working = join(me), pending;
+  GIVES(ncclInProgress, ncclCommInitRankConfig(&pending, 2, shared_id(me), 0, &config));
+  pid_t child = fork();
+  if (child == 0) _exit(ncclCommDestroy(pending) != ncclSuccess || ncclCommAbort(working) != ncclSuccess);
+  int status = -1;
+  waitpid(child, &status, 0);
+  EQUAL(status, 0);
+  MEMBERS(me, working, "0");
+  CHECK(ncclCommAbort(pending));
+  leave(me, working);
 }
 
 CASE(a_start_up_that_times_out_names_who_is_missing, 1, NEEDS_PROCESSES) {

@@ -5,15 +5,30 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use oxccl_plan::{Kind, Medium};
 
 use super::{Communicator, HostStream};
+use crate::bootstrap::Stage;
 use crate::call::Call;
+use crate::cuda::RawStream;
 use crate::{Config, Device, Error, RawCall, Result, UniqueId};
+
+fn until(aborted: &AtomicBool) -> impl Fn(Stage) -> Result<()> + Sync {
+    |_| if aborted.load(Relaxed) { Err(Error::Aborted) } else { Ok(()) }
+}
 
 #[doc(hidden)]
 impl Communicator {
     /// A [`join`](Self::join) that ends with [`Error::Aborted`] once `aborted` is set. The flag guards no memory.
     pub fn join_until(id: &UniqueId, rank: usize, ranks: usize, config: &Config, aborted: &AtomicBool) -> Result<Self> {
-        let cancel = |_| if aborted.load(Relaxed) { Err(Error::Aborted) } else { Ok(()) };
-        Self::join_given(id, rank, ranks, config, &cancel)
+        Self::join_given(id, rank, ranks, config, &until(aborted))
+    }
+
+    /// The same for the wait of a [`grow`](Self::grow) for its newcomers.
+    pub fn grow_until(&self, ranks: usize, id: Option<&UniqueId>, aborted: &AtomicBool) -> Result<Self> {
+        self.grow_unless(ranks, id, &until(aborted))
+    }
+
+    /// The same for a [`shrink`](Self::shrink), which otherwise ignores an abort that came before it.
+    pub fn shrink_until(&self, exclude: &[usize], aborted: &AtomicBool) -> Result<Self> {
+        self.shrink_unless(Some(exclude), &until(aborted))
     }
 
     /// A collective that makes a communicator of the same ranks on another `device`.
@@ -25,9 +40,17 @@ impl Communicator {
     /// Refuses `call` as making it would, but takes no number. Gives the addresses of its input and its output, unless
     /// they are empty or unused.
     pub fn examine(&self, call: &RawCall<'_>) -> Result<[Option<usize>; 2]> {
-        let call =
-            Call::new(call, self.rank(), self.size()).map_err(|reason| Error::Refused { kind: call.kind, reason })?;
+        let call = self.checked(call)?;
         Ok([call.input, call.output].map(|buffer| (buffer.bytes > 0).then_some(buffer.address)))
+    }
+
+    /// The same for what only CUDA can tell of the buffers and the stream.
+    pub fn examine_on(&self, stream: RawStream, call: &RawCall<'_>) -> Result<()> {
+        self.gpu_work(self.checked(call)?, stream).map(drop)
+    }
+
+    fn checked(&self, call: &RawCall<'_>) -> Result<Call> {
+        Call::new(call, self.rank(), self.size()).map_err(|reason| Error::Refused { kind: call.kind, reason })
     }
 
     /// Gives its number to a call that was refused before it got here.

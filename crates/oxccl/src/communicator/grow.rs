@@ -1,6 +1,7 @@
 //! Growing: a communicator's ranks meet newcomers under an ID that some of them hold.
 
 use super::Communicator;
+use crate::bootstrap::{Cancel, NEVER};
 use crate::error::name_ranks;
 use crate::net::random;
 use crate::{Calls, Error, Result, UniqueId, bootstrap};
@@ -36,6 +37,10 @@ impl Communicator {
     /// start-up's timeout. [`Error::InvalidArgument`] on all ranks if their arguments do not go together. After the last
     /// two this communicator works as before, and may try again with a new ID.
     pub fn grow(&self, ranks: usize, id: Option<&UniqueId>) -> Result<Self> {
+        self.grow_unless(ranks, id, NEVER)
+    }
+
+    pub(super) fn grow_unless(&self, ranks: usize, id: Option<&UniqueId>, own_cancel: Cancel) -> Result<Self> {
         let turn = self.parts.lineage.next_turn();
         let mut own: Offer = [0; _];
         own[..8].copy_from_slice(&(ranks as u64).to_le_bytes());
@@ -49,7 +54,7 @@ impl Communicator {
         let id = self.accept(&offers).map_err(|why| Error::InvalidArgument(format!("cannot grow: {why}")))?;
         let members: Vec<_> = (0..self.size()).collect();
         self.beget(turn, &members, ranks, |cancel| {
-            Self::join_given(&id, self.rank(), ranks, &self.parts.config, cancel)
+            Self::join_given(&id, self.rank(), ranks, &self.parts.config, &|stage| own_cancel(stage).and(cancel(stage)))
         })
     }
 

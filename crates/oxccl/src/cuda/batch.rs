@@ -17,6 +17,7 @@ use super::order::Destination;
 use super::parameters::{Selection, same_lane, words_for};
 use super::siblings::{self, Stage};
 use super::{Executor, Work, proxy};
+use crate::call::Call;
 use crate::job::Lane;
 use crate::{Error, GpuWait, Result};
 
@@ -193,7 +194,12 @@ fn next_selection(selection: &mut Selection) -> bool {
 
 fn shares_a_buffer(a: &Work, b: &Work) -> bool {
     let (a, b) = (&a.job.call, &b.job.call);
-    a.output.overlaps(b.input) || a.output.overlaps(b.output) || a.input.overlaps(b.output)
+    let writes_scalar = |a: &Call, b: &Call| b.op.scalar_on_gpu().is_some_and(|scalar| a.output.overlaps(scalar));
+    writes_scalar(a, b)
+        || writes_scalar(b, a)
+        || a.output.overlaps(b.input)
+        || a.output.overlaps(b.output)
+        || a.input.overlaps(b.output)
 }
 
 /// How often the stream should wait, so that the kernel need not poll.

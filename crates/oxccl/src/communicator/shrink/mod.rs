@@ -14,7 +14,7 @@ use std::time::Duration;
 use self::muster::{CANNOT, FAN_OUT, Muster};
 use super::Communicator;
 use super::lineage::{List, Lookout, Notice, Setback, Sighting, State, Step, last_call};
-use crate::bootstrap::{self, VenueBytes};
+use crate::bootstrap::{self, Cancel, NEVER, Stage, VenueBytes};
 use crate::error::name_ranks;
 use crate::net::Listener;
 use crate::{Error, Result, UniqueId};
@@ -68,9 +68,14 @@ impl Communicator {
     /// - [`Error::InvalidArgument`] if this rank is excluded, or one is that does not exist.
     /// - [`Error::Aborted`] if another thread calls [`abort`](Self::abort) meanwhile.
     pub fn shrink(&self, exclude: Option<&[usize]>) -> Result<Self> {
+        self.shrink_unless(exclude, NEVER)
+    }
+
+    pub(super) fn shrink_unless(&self, exclude: Option<&[usize]>, cancel: Cancel) -> Result<Self> {
         self.check_owner()?;
         let (health, lineage) = (&*self.parts.health, &self.parts.lineage);
-        let check_abort = &lineage.until_aborted();
+        let until_aborted = lineage.until_aborted();
+        let check_abort = &|| until_aborted().and(cancel(Stage::Joining));
         let mut attempts = match lineage.attempts.try_lock() {
             Ok(attempts) => attempts,
             Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
