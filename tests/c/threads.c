@@ -9,6 +9,8 @@
 #include <mccl.h>
 #include <nccl.h>
 #include <oxccl.h>
+#include <pthread.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -201,7 +203,8 @@ static void a_timeout_is_reported_and_stops_the_work_behind_it(void) {
 
   OK(oxcclThreadNotifyWait(threads[0], 0, 10));
   OK(oxcclThreadCopy(&input, &output, sizeof input, threads[0]));
-  EXPECT(oxcclThreadSynchronize(threads[0]), HCCL_E_TIMEOUT);
+  EXPECT(oxcclThreadSynchronize(threads[0]), HCCL_E_INTERNAL);
+  SAYS("waited 10ms for its notify 0");
   EXPECT(output, -1);
   OK(ncclCommGetAsyncError(comm, &state));
   EXPECT(state, ncclInvalidUsage);
@@ -220,6 +223,54 @@ static void an_abort_has_ended_the_work_when_it_returns(void) {
   OK(ncclCommAbort(comm));
   EXPECT(output, -1);
   EXPECT(oxcclThreadSynchronize(thread), HCCL_E_PARA);
+}
+
+/* Holds `thread` up in front of a copy, and gives the last byte of an output that takes a while to fill. */
+static const unsigned char *hold_up_a_long_copy(ThreadHandle thread) {
+  static unsigned char bytes[64 << 20];
+  bytes[sizeof bytes - 1] = 0;
+  OK(oxcclThreadNotifyWait(thread, 0, OXCCL_WAIT_FOREVER));
+  OK(oxcclThreadCopy(bytes, bytes, sizeof bytes - 1, thread));
+  OK(oxcclThreadCopy(bytes, bytes + sizeof bytes - 1, 1, thread));
+  return bytes + sizeof bytes - 1;
+}
+
+static void *abort_comm(void *comm) {
+  OK(ncclCommAbort((ncclComm_t)comm));
+  return NULL;
+}
+
+static void a_thread_goes_only_once_its_work_has_ended(void) {
+  ncclComm_t comm = lone_rank();
+  ThreadHandle thread;
+  pthread_t aborter;
+  int done = 0;
+  OK(HcclThreadAcquire(comm, COMM_ENGINE_CPU, 1, 1, &thread));
+  const unsigned char *last = hold_up_a_long_copy(thread);
+  OK(pthread_create(&aborter, NULL, abort_comm, comm));
+  while (oxcclThreadQuery(thread, &done) == HCCL_SUCCESS) sched_yield();
+  EXPECT(*last, 0xFF);
+  OK(pthread_join(aborter, NULL));
+}
+
+static void a_call_cannot_overtake_the_open_group(void) {
+  ncclComm_t comm = lone_rank(), other = lone_rank();
+  ThreadHandle thread, foreign;
+  int grouped = 1, input = 2, output = 0;
+  OK(HcclThreadAcquire(comm, COMM_ENGINE_CPU, 1, 0, &thread));
+  OK(HcclThreadAcquire(other, COMM_ENGINE_CPU, 1, 0, &foreign));
+  OK(ncclGroupStart());
+  OK(oxcclThreadBarrier(thread));
+  OK(ncclAllReduce(&grouped, &grouped, 1, ncclInt32, ncclSum, comm, NULL));
+  EXPECT(oxcclThreadBarrier(thread), HCCL_E_PARA);
+  SAYS("end the group first");
+  OK(oxcclThreadCopy(&input, &output, sizeof input, thread));
+  OK(oxcclThreadBarrier(foreign));
+  OK(ncclGroupEnd());
+  OK(oxcclThreadBarrier(thread));
+  OK(oxcclThreadSynchronize(thread));
+  OK(ncclCommDestroy(other));
+  OK(ncclCommDestroy(comm));
 }
 
 static void every_collective_gives_its_result(int rank, const ThreadHandle *threads) {
@@ -308,17 +359,37 @@ static void a_mismatch_spoils_the_output(int rank, ncclComm_t comm, const Thread
   EXPECT(state, ncclInvalidUsage);
 }
 
+static void a_shrink_that_aborts_has_ended_the_parents_work(int rank, ncclComm_t comm) {
+  ncclComm_t parent, child;
+  ThreadHandle thread;
+  int excluded = 2;
+  OK(ncclCommSplit(comm, 0, 0, &parent, NULL));
+  OK(HcclThreadAcquire(parent, COMM_ENGINE_CPU, 1, 1, &thread));
+  const unsigned char *last = rank == excluded ? NULL : hold_up_a_long_copy(thread);
+  int ready = 0;
+  OK(ncclAllReduce(&ready, &ready, 1, ncclInt32, ncclSum, comm, NULL));
+  if (last) {
+    OK(ncclCommShrink(parent, &excluded, 1, &child, NULL, NCCL_SHRINK_ABORT));
+    EXPECT(*last, 0xFF);
+    OK(ncclCommDestroy(child));
+  }
+  OK(ncclCommAbort(parent));
+}
+
 static void run_rank(int rank, ncclUniqueId id) {
   ncclComm_t comm, doomed;
   ThreadHandle threads[3], others[1];
   OK(ncclCommInitRank(&comm, RANKS, id, rank));
   OK(HcclThreadAcquire(comm, COMM_ENGINE_CPU, 3, 2, threads));
   every_collective_gives_its_result(rank, threads);
+  if (rank == 0) OK(oxcclThreadNotifyWait(threads[1], 0, 0));
   OK(ncclCommSuspend(comm, NCCL_SUSPEND_MEM));
   EXPECT(oxcclThreadBarrier(threads[0]), HCCL_E_INTERNAL);
   OK(ncclCommResume(comm));
+  EXPECT(oxcclThreadSynchronize(threads[1]), rank == 0 ? HCCL_E_TIMEOUT : HCCL_SUCCESS);
   notifies_drive_a_ring(rank, threads);
   threads_share_operators_and_order_with_nccl_calls(rank, comm, threads);
+  a_shrink_that_aborts_has_ended_the_parents_work(rank, comm);
 
   OK(ncclCommSplit(comm, 0, 0, &doomed, NULL));
   OK(HcclThreadAcquire(doomed, COMM_ENGINE_CPU, 1, 0, others));
@@ -363,6 +434,8 @@ int main(void) {
   bad_handles_and_arguments_get_codes();
   a_timeout_is_reported_and_stops_the_work_behind_it();
   an_abort_has_ended_the_work_when_it_returns();
+  a_thread_goes_only_once_its_work_has_ended();
+  a_call_cannot_overtake_the_open_group();
   printf("communication threads of oxccl %s: ok\n", oxcclGetVersion());
   return 0;
 }

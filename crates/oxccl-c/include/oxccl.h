@@ -1,12 +1,16 @@
 /* oxccl's own names: its version, and the work of the communication threads that hccl.h hands out. docs/streams.md has
  * the rules.
  *
- * A thread runs its work in order. Each call returns once the work is queued, and none joins a group. Buffers are in
- * host memory, and stay valid until the work has ended. Work that fails fills its output with 0xFF bytes.
+ * A thread runs its work in order. Each call returns once the work is queued, and none joins a group: a collective,
+ * send or receive is refused while the caller's open group holds a call on the same communicator.
+ *
+ * Buffers are in host memory, and stay valid from the call until the work has ended. A failure fills the output with
+ * 0xFF bytes even if the work has not started, so an output may be written from the moment it is queued. Until the work
+ * has ended, only work on the same communicator's threads may share it.
  *
  * HCCL_E_PARA      A bad argument or buffer, or a thread that was never acquired or has gone. Nothing is queued.
  * HCCL_E_PTR       A null array of counts, or a null place for an answer.
- * HCCL_E_TIMEOUT   See oxcclThreadNotifyWait.
+ * HCCL_E_TIMEOUT   A wait timed out, and the communicator still works. See oxcclThreadNotifyWait.
  * HCCL_E_INTERNAL  The communicator has failed, or takes no work in its present state. */
 
 #ifndef OXCCL_H_
@@ -110,7 +114,7 @@ HcclResult oxcclThreadNotifyRecord(ThreadHandle thread, ThreadHandle target, uin
 
 /* Queues a wait for the thread's own `notify`. The time runs from when the thread gets there. If it runs out,
  * oxcclThreadSynchronize gives HCCL_E_TIMEOUT, and the thread can be used again. Work that is queued behind the wait
- * before that must not run, and so aborts the communicator. */
+ * before that must not run, and so aborts the communicator, which gives HCCL_E_INTERNAL. */
 HcclResult oxcclThreadNotifyWait(ThreadHandle thread, uint32_t notify, uint32_t timeoutMs);
 
 HcclResult oxcclThreadNotifyCount(ThreadHandle thread, uint32_t *count);

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::mem;
 
+use crate::comm::Comm;
 use crate::errand::{self, Errand};
 use crate::failure::{Code, Failure, Outcome};
 use crate::options::{self, SimInfo};
@@ -39,6 +40,11 @@ pub(crate) fn add_request(request: Request) -> Option<Request> {
 
 pub(crate) fn add_errand(errand: Errand) -> Option<Errand> {
     add(errand, |open, errand| open.errands.push(errand))
+}
+
+/// Whether this thread's open group holds a call on `comm`.
+pub(crate) fn holds_request_on(comm: &Comm) -> bool {
+    OPEN.try_with(|open| open.borrow().requests.iter().any(|request| request.is_on(comm))).unwrap_or(false)
 }
 
 /// Runs a `call` that can join a group. If it fails, so does that.

@@ -58,10 +58,10 @@ fn abort(handle: Handle) -> Outcome {
     let comm = handle.find()?;
     comm.abort();
     comm.show_condition(false);
+    // Whoever finds the handle gone may free the buffers of its threads.
+    comm.engine().map(|engine| engine.finish_host_streams()).ok();
     handle.retire();
     comm.settle(ABORT_PATIENCE);
-    // The caller may free the buffers of its threads next.
-    comm.engine().map(|engine| engine.synchronize_host_streams()).ok();
     // Freeing waits for its streams, which other work may hold for ever.
     let ((freeing, freed), remains) = (mpsc::channel::<()>(), dismantle(&comm));
     if oxccl::spawn_in_background("oxccl-abort", move || (remains(Duration::MAX), drop(freeing))).is_ok() {

@@ -47,7 +47,12 @@ impl Child {
         let Self { parent, engine, place, blocks, .. } = self;
         let busy = Arc::clone(&parent);
         let work = move || {
-            let Some(engine) = make(&engine, &parent.aborted)? else { return Ok(()) };
+            let made = make(&engine, &parent.aborted);
+            if engine.check().is_err() {
+                // Its threads are filling their outputs with 0xFF, which must not land on the child's results.
+                engine.finish_host_streams().ok();
+            }
+            let Some(engine) = made? else { return Ok(()) };
             let child = Comm::new(engine.rank(), engine.size(), parent.device.clone(), blocks);
             child.install(engine)?;
             let handle = Handle::new(&child)?;

@@ -66,6 +66,10 @@ impl Request {
         Ok(Self { comm, engine, call, operator, stream, driver_stream, on_gpu, event })
     }
 
+    pub(crate) fn is_on(&self, comm: &Comm) -> bool {
+        std::ptr::eq(&*self.comm, comm)
+    }
+
     pub(crate) fn predict(&self) -> Option<f64> {
         self.engine.predict(&self.call, self.on_gpu)
     }

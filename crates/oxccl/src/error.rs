@@ -133,8 +133,7 @@ pub enum Error {
         trail: Box<str>,
     },
 
-    /// A host stream waited in vain for a record of a notify. If work was queued behind the wait, the communicator has
-    /// been aborted.
+    /// A host stream waited in vain for a record of a notify.
     #[error("host stream {stream} waited {after:?} for its notify {notify}, which no stream recorded in that time")]
     #[non_exhaustive]
     NotifyTimeout {
@@ -144,6 +143,8 @@ pub enum Error {
         notify: u16,
         /// The timeout.
         after: Duration,
+        /// Whether the communicator has been aborted, because work was queued behind such a wait. If not, it works.
+        aborted: bool,
     },
 
     /// A rank was sent something that makes no sense. The communicator has failed.

@@ -11,6 +11,7 @@ use oxccl_cuda::{MemoryType, pointer_info};
 use super::{Done, Thread, ThreadHandle, recode};
 use crate::collectives::Arguments;
 use crate::failure::{Code, Failure, Outcome};
+use crate::group;
 use crate::operator::{self, Operator};
 use crate::pointer::{In, Out};
 
@@ -50,6 +51,11 @@ impl Thread {
         let input_counts = self.counts(input_counts).inspect_err(refuse)?;
         let output_counts = self.counts(output_counts).inspect_err(refuse)?;
         let translate = || {
+            if group::holds_request_on(&self.comm) {
+                return Err(Failure::argument(
+                    "this would overtake a call on the same communicator in the open group; end the group first",
+                ));
+            }
             let (mut call, operator) = arguments.translate(&self.comm)?;
             (call.op, call.input_counts, call.output_counts) = (self.op(operator)?, &input_counts, &output_counts);
             self.check_reach(self.engine.examine(&call)?.into_iter().flatten())?;
@@ -75,9 +81,8 @@ fn notify(number: u32) -> Outcome<u16> {
 
 /// How queued work has ended. No argument of the call that asks is at fault.
 fn ending(error: Error) -> Failure {
-    recode(if matches!(error, Error::NotifyTimeout { .. }) { Code::NotifyTimeout } else { Code::Internal })(
-        error.into(),
-    )
+    let still_works = matches!(error, Error::NotifyTimeout { aborted: false, .. });
+    recode(if still_works { Code::NotifyTimeout } else { Code::Internal })(error.into())
 }
 
 /// Exports each call with its arguments before the thread.

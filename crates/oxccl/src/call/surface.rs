@@ -158,8 +158,11 @@ pub trait Calls<'a>: Sized + private::Issuer<'a, <Self as Calls<'a>>::Memory, <S
     ///
     /// Unless the call is refused, the buffers must be as long as [`RawCall`] says and of this
     /// receiver's kind of memory. Until the call has ended they must stay valid, nothing else may
-    /// write them, and nothing else may read the output. On host streams that holds only from when
-    /// the call starts, so work that is ordered before or after it may use the same buffers.
+    /// write them, and nothing else may read the output.
+    ///
+    /// On a host stream, too, this holds from the moment the call is queued: a failure fills the
+    /// output even of work that has not started. The one exception is work on the same
+    /// communicator's host streams, which may share the buffers if it is ordered before or after.
     unsafe fn raw(self, call: &RawCall<'_>) -> Result<Self::Output> {
         let comm = self.parts().0;
         let checked = Call::new(call, comm.rank(), comm.size());

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use oxccl_plan::{Kind, Medium};
 
-use super::{Communicator, HostStream};
+use super::Communicator;
 use crate::bootstrap::Stage;
 use crate::call::Call;
 use crate::cuda::RawStream;
@@ -63,13 +63,15 @@ impl Communicator {
     /// Waits for all calls on streams, and says whether the communicator has failed.
     pub fn flush(&self) -> Result<()> {
         self.check_owner()?;
-        let on_host = self.synchronize_host_streams();
+        let on_host = self.finish_host_streams();
         on_host.and(self.parts.gpu.as_ref().map_or_else(|| self.check(), |gpu| gpu.finish_all()))
     }
 
-    /// Waits for them all, even after an error, and returns the first error.
-    pub fn synchronize_host_streams(&self) -> Result<()> {
-        (0..).map_while(|index| self.host_stream(index)).map(HostStream::synchronize).fold(Ok(()), Result::and)
+    /// Waits for them all, even after an error, and returns the first failure. A timeout that is none is left for
+    /// its stream's `synchronize`.
+    pub fn finish_host_streams(&self) -> Result<()> {
+        let streams = (0..).map_while(|index| self.host_stream(index));
+        streams.map(|stream| stream.queue().finish().map(drop)).fold(Ok(()), Result::and)
     }
 
     /// The seconds that the model predicts for `call`, if it knows: only for collectives that the host runs.

@@ -3,13 +3,14 @@
 use std::panic::{self, AssertUnwindSafe};
 use std::{fmt, mem, ptr};
 
-use oxccl_plan::{DataType, Kind};
+use oxccl_plan::{DataType, Kind, Medium};
 
 use super::Communicator;
 use super::scope::{Pending, Place, abandon, wait_for_all};
 use crate::buffer::private::Views;
 use crate::call::{Call, Issue, Issuer};
 use crate::cuda::{self, RawStream, Stream, Work};
+use crate::host_stream::Streams;
 use crate::job::{Job, Lane};
 use crate::link::Waiting;
 use crate::{Calls, Error, Host, RawCall, Result};
@@ -48,7 +49,31 @@ struct Entry<'a> {
     stream: Option<RawStream>,
 }
 
-type HostJob<'a> = (&'a Communicator, Job);
+struct HostJob<'a> {
+    comm: &'a Communicator,
+    job: Job,
+    /// The turn of an earlier call in its lane that a host stream had yet to start.
+    behind: Option<(&'a Streams, u64)>,
+}
+
+impl<'a> HostJob<'a> {
+    fn new(comm: &'a Communicator, call: Call) -> Result<Self> {
+        let behind =
+            comm.parts.streams.get().and_then(|streams| Some((&**streams, streams.turn_ahead(Lane::of(&call))?)));
+        comm.finish_gpu_before(&call)?;
+        Ok(Self { comm, job: comm.parts.planner.job(call, Medium::Host), behind })
+    }
+
+    /// Whether it must wait for a host stream. A failure ends that wait.
+    fn is_held(&self) -> bool {
+        self.behind
+            .is_some_and(|(streams, turn)| !streams.has_started(self.job.lane(), turn) && self.comm.check().is_ok())
+    }
+
+    fn shares_lane_with(&self, other: &Self) -> bool {
+        ptr::eq(self.comm, other.comm) && self.job.lane() == other.job.lane()
+    }
+}
 
 impl<'a> Group<'a> {
     /// An empty group.
@@ -94,16 +119,41 @@ impl<'a> Group<'a> {
     pub(super) unsafe fn start(mut self, in_background: bool, mut note: impl FnMut(Pending<'a>)) -> Result<()> {
         let (jobs, mut works) = self.prepare(in_background)?;
         self.unnumbered.clear();
-        let hands_over = in_background || !works.is_empty();
-        for (comm, job) in jobs {
-            // SAFETY: the caller's promise.
-            note(Pending { comm, place: Place::Lane(unsafe { comm.host().push(job) }) });
-            if hands_over {
-                comm.host().hand_over();
+        let hands_over = in_background || !works.is_empty() || jobs.iter().any(|job| job.behind.is_some());
+        let mut outcome = Ok(());
+        // Gives back the jobs that must wait. The calls that hold them up may need the others to run.
+        let mut start_free = |jobs: Vec<HostJob<'a>>| {
+            let mut held = Vec::new();
+            for next in jobs {
+                if next.is_held() || held.iter().any(|earlier| next.shares_lane_with(earlier)) {
+                    held.push(next);
+                    continue;
+                }
+                let HostJob { comm, job, behind } = next;
+                if behind.is_some()
+                    && let Err(error) = comm.check()
+                {
+                    outcome = outcome.clone().and(Err(error));
+                    continue;
+                }
+                // SAFETY: the caller's promise.
+                note(Pending { comm, place: Place::Lane(unsafe { comm.host().push(job) }) });
+                if hands_over {
+                    comm.host().hand_over();
+                }
             }
-        }
+            held
+        };
+        let mut held = start_free(jobs);
         // SAFETY: the views live until the work is on the streams, or callers of `raw` have vouched.
-        unsafe { cuda::launch(&mut works) }
+        let launched = unsafe { cuda::launch(&mut works) };
+        while let Some(first) = held.first() {
+            if let Some((streams, _)) = first.behind {
+                streams.watch_starts(|| !held.iter().all(HostJob::is_held));
+            }
+            held = start_free(held);
+        }
+        launched.and(outcome)
     }
 
     /// Does all that can fail before any call has started.
@@ -126,12 +176,12 @@ impl<'a> Group<'a> {
         for Entry { comm, call, stream } in entries {
             match stream {
                 Some(stream) => works.push(comm.gpu_work(call, stream)?),
-                None => jobs.push((comm, comm.host_job(call)?)),
+                None => jobs.push(HostJob::new(comm, call)?),
             }
         }
         cuda::check_group(&works)?;
-        if needs_threads {
-            jobs.iter().try_for_each(|(comm, _)| comm.host().prepare_hand_over())?;
+        if needs_threads || jobs.iter().any(|job| job.behind.is_some()) {
+            jobs.iter().try_for_each(|job| job.comm.host().prepare_hand_over())?;
         }
         Ok((jobs, works))
     }

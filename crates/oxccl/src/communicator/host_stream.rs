@@ -124,7 +124,8 @@ impl<'c> HostStream<'c> {
     /// `Duration::MAX` is for ever.
     ///
     /// If it runs out, [`synchronize`](Self::synchronize) returns [`Error::NotifyTimeout`], and the stream can be used
-    /// again. Work that is queued behind the wait before that must not run, and so aborts the communicator.
+    /// again. Work that is queued behind the wait before that must not run, and so aborts the communicator, which
+    /// the error's `aborted` tells.
     pub fn wait(self, notify: u16, timeout: Duration) -> Result<()> {
         self.check_notify(notify)?;
         // SAFETY: the work has no buffers.
@@ -133,12 +134,20 @@ impl<'c> HostStream<'c> {
 
     /// Blocks until the work that is queued so far has ended, and says if any of it failed.
     pub fn synchronize(self) -> Result<()> {
-        self.queue.synchronize()
+        self.queue.synchronize().map_err(|error| self.gravest(error))
     }
 
     /// Whether all work has ended, without waiting. If so, an error is what [`synchronize`](Self::synchronize) will say.
     pub fn is_done(self) -> Result<bool> {
-        self.queue.is_done()
+        self.queue.is_done().map_err(|error| self.gravest(error))
+    }
+
+    /// A timeout that aborted nothing says that the communicator works, so a failure since then takes its place.
+    fn gravest(self, error: Error) -> Error {
+        match error {
+            Error::NotifyTimeout { aborted: false, .. } => self.comm.check().err().unwrap_or(error),
+            _ => error,
+        }
     }
 
     pub(super) fn queue(self) -> &'c Queue {

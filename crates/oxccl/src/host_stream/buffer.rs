@@ -7,7 +7,8 @@ use std::{fmt, ptr, slice};
 use super::queue::Mark;
 use super::{Queue, lock};
 use crate::buffer::private::Views;
-use crate::{Buffer, BufferMut, Element, Result, SharedBuffer, View};
+use crate::call::Span;
+use crate::{Buffer, BufferMut, Element, Error, Result, SharedBuffer, View};
 
 /// Stands for the memory of [`StreamBuffer`]s, as [`Host`](crate::Host) does for borrowed memory.
 #[derive(Clone, Copy, Debug)]
@@ -18,6 +19,9 @@ pub struct StreamOrdered;
 /// Work borrows it only while being queued, so one piece can read what the last has written. On whatever streams, a
 /// write waits for the reads and writes that were queued before it, and a read for the writes. The elements live until
 /// both the owner and all work are done with them.
+///
+/// Work that would read what another communicator's failed work has left is refused, until [`wait`](Self::wait) has
+/// reported that failure or the elements have been overwritten.
 pub struct StreamBuffer<T> {
     storage: Arc<Storage>,
     address: usize,
@@ -34,6 +38,8 @@ pub(crate) struct Storage {
 #[derive(Default)]
 struct Uses {
     write: Option<Mark>,
+    /// The last write that had an output on this rank, which is what its failure spoils.
+    fill: Option<(Mark, Span)>,
     /// Each stream's last read since the write.
     reads: Vec<Mark>,
 }
@@ -61,7 +67,7 @@ impl<T: Element> StreamBuffer<T> {
         let mut uses = lock(&self.storage.uses);
         uses.all().try_for_each(|mark| mark.queue.check_owner())?;
         let outcome = uses.all().map(|mark| mark.queue.wait(mark.number)).fold(Ok(()), Result::and);
-        uses.write = None;
+        (uses.write, uses.fill) = (None, None);
         uses.reads.clear();
         outcome?;
         // SAFETY: `storage` keeps the elements, all work on them has ended, and queueing more needs a borrow of `self`.
@@ -71,7 +77,7 @@ impl<T: Element> StreamBuffer<T> {
 
 impl Uses {
     fn all(&self) -> impl Iterator<Item = &Mark> {
-        self.write.iter().chain(&self.reads)
+        self.write.iter().chain(self.fill.iter().map(|(mark, _)| mark)).chain(&self.reads)
     }
 }
 
@@ -135,12 +141,21 @@ impl<'a> Claims<'a> {
         marks
     }
 
+    /// What failed work has filled with 0xFF in these buffers, and why it failed.
+    pub(super) fn spoilt(self) -> impl Iterator<Item = (Span, Error)> {
+        self.input.into_iter().chain(self.output).filter_map(|storage| {
+            let uses = lock(&storage.uses);
+            let (mark, span) = uses.fill.as_ref()?;
+            Some((*span, mark.queue.poll(mark.number)?.err()?))
+        })
+    }
+
     pub(super) fn storage(self) -> [Option<Arc<Storage>>; 2] {
         [self.input.cloned(), self.output.cloned()]
     }
 
-    /// The work has become `number` of `queue`.
-    pub(super) fn note(self, queue: &Arc<Queue>, number: u64) {
+    /// The work, which writes `written`, has become `number` of `queue`.
+    pub(super) fn note(self, queue: &Arc<Queue>, number: u64, written: Span) {
         let mark = || Mark { queue: Arc::clone(queue), number };
         if let Some(input) = self.input {
             let reads = &mut lock(&input.uses).reads;
@@ -154,6 +169,9 @@ impl<'a> Claims<'a> {
         if let Some(output) = self.output {
             let mut uses = lock(&output.uses);
             uses.write = Some(mark());
+            if written.bytes > 0 {
+                uses.fill = Some((mark(), written));
+            }
             uses.reads.clear();
         }
     }

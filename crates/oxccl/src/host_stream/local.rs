@@ -49,6 +49,12 @@ impl Local {
         self.output
     }
 
+    /// The error that refuses it for `reason`, if it reads any of `span`. A reduction reads its output too.
+    pub(super) fn refusal_to_read(&self, span: Span, reason: String) -> Option<Error> {
+        let reads = self.input.overlaps(span) || (self.op.is_some() && self.output.overlaps(span));
+        reads.then(|| refusal(self.op, reason))
+    }
+
     /// Stops at the first error of `check`.
     ///
     /// # Safety

@@ -9,6 +9,7 @@ mod queue;
 mod turns;
 mod worker;
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock, PoisonError, RwLock};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -49,8 +50,9 @@ struct Engine {
     isa: Isa,
     turns: Turns,
     /// Held for reading by work that runs, and for writing to spoil an output. A failure ends the waits that kept
-    /// streams off each other's buffers.
-    buffers: RwLock<()>,
+    /// streams off each other's buffers. It has the address and the bytes of each output that is spoilt, and stays so
+    /// because no work runs after a failure.
+    buffers: RwLock<HashSet<(usize, usize)>>,
     /// The log has said that an abort ended work.
     explained: Once,
 }
@@ -104,7 +106,9 @@ impl Streams {
     ///
     /// # Safety
     ///
-    /// The work's buffers are those of `claims`, or else valid and the work's alone from its start until it has ended.
+    /// The work's buffers are those of `claims`, or else valid from now until it has ended, since a failure can fill
+    /// the output at any time. Only work on these streams that is ordered before or after it may write them, or read
+    /// the output, meanwhile.
     pub(crate) unsafe fn push(&self, queue: &Arc<Queue>, work: Work, claims: Claims) -> Result<u64> {
         let is_own = |other: &Arc<Queue>| self.queue(other.index).is_some_and(|own| Arc::ptr_eq(own, other));
         let mut after = Vec::new();
@@ -114,16 +118,28 @@ impl Streams {
             } else {
                 mark.queue.check_owner()?;
                 self.engine.wait(mark.queue.progress(), || mark.has_ended())?;
-                mark.queue.outcome(mark.number)?;
             }
         }
-        let lane = work.lane();
+        for (span, cause) in claims.spoilt() {
+            // The work that failed may be this communicator's.
+            self.engine.health.check()?;
+            let reason = format!(
+                "it would read the output of work that failed on another communicator ({cause}); \
+                 call StreamBuffer::wait, and fill the buffer anew"
+            );
+            work.refusal_to_read(span, reason).map_or(Ok(()), Err)?;
+        }
+        let (lane, output) = (work.lane(), work.output());
         let push = |turn| queue.push(Entry { work, turn, after, _storage: claims.storage() });
         let number = match lane {
             Some(lane) => self.engine.turns.take(lane, push),
             None => push(0),
         };
-        claims.note(queue, number);
+        claims.note(queue, number, output);
+        if self.engine.health.check().is_err() {
+            // An abort in another thread may have waited for the streams already, and said that the buffers are free.
+            _ = queue.wait(number);
+        }
         Ok(number)
     }
 
@@ -132,6 +148,20 @@ impl Streams {
         let turns = &self.engine.turns;
         let last = turns.last(lane);
         self.engine.wait(turns.bell(), || turns.has_started(lane, last))
+    }
+
+    /// The turn that [`Self::let_pass`] would wait for, if any.
+    pub(crate) fn turn_ahead(&self, lane: Lane) -> Option<u64> {
+        Some(self.engine.turns.last(lane)).filter(|&last| !self.has_started(lane, last))
+    }
+
+    pub(crate) fn has_started(&self, lane: Lane, turn: u64) -> bool {
+        self.engine.turns.has_started(lane, turn)
+    }
+
+    /// Waits until `is_ready` or a failure. It is asked whenever a call of these streams starts, and after each nap.
+    pub(crate) fn watch_starts(&self, is_ready: impl Fn() -> bool) {
+        _ = self.engine.wait(self.engine.turns.bell(), is_ready);
     }
 
     /// Gives a refused collective its number after those that streams hold. `false` if they hold none.

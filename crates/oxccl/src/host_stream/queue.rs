@@ -36,6 +36,15 @@ impl Work {
             Self::Record { .. } | Self::Wait { .. } => Span::default(),
         }
     }
+
+    /// The error that refuses it for `reason`, if it reads any of `span`.
+    pub(super) fn refusal_to_read(&self, span: Span, reason: String) -> Option<Error> {
+        match self {
+            Self::Call(job) => job.call.input.overlaps(span).then_some(Error::Refused { kind: job.call.kind, reason }),
+            Self::Local(local) => local.refusal_to_read(span, reason),
+            Self::Record { .. } | Self::Wait { .. } => None,
+        }
+    }
 }
 
 pub(super) struct Entry {
@@ -197,16 +206,26 @@ impl Queue {
         self.outcome(number)
     }
 
-    pub(crate) fn synchronize(&self) -> Result<()> {
+    /// Waits for the work that is queued so far, and gives the number of the last.
+    pub(crate) fn finish(&self) -> Result<u64> {
         self.check_owner()?;
+        // With the lock, whoever pushes work that this misses sees an abort that came before this.
+        let backlog = lock(&self.backlog);
         let last = self.issued.load(Relaxed);
-        self.wait(last)?;
+        drop(backlog);
+        self.wait(last).map(|()| last)
+    }
+
+    pub(crate) fn synchronize(&self) -> Result<()> {
+        let last = self.finish()?;
         let mut backlog = lock(&self.backlog);
         let Some((number, error)) = backlog.lapse.clone().filter(|(number, _)| *number <= last) else { return Ok(()) };
-        // Work that another thread has put behind the wait must not run as if that had been met.
-        if self.issued.load(Relaxed) == number {
-            backlog.lapse = None;
+        if self.issued.load(Relaxed) > number {
+            // Another thread has put work behind the wait, which is about to abort the communicator.
+            drop(backlog);
+            return self.wait(number + 1);
         }
+        backlog.lapse = None;
         Err(error)
     }
 

@@ -1,5 +1,6 @@
 //! The thread that runs one stream's work.
 
+use std::collections::HashSet;
 use std::ptr;
 use std::sync::{Arc, PoisonError, RwLockReadGuard};
 use std::time::{Duration, Instant};
@@ -26,9 +27,11 @@ impl Worker {
         let mut scratch = Vec::new();
         for number in 1.. {
             let Some((Entry { work, turn, after, _storage }, lapse)) = self.queue.pop(number) else { return };
-            if let Some(lapse) = lapse.filter(|_| self.engine.health.check().is_ok()) {
+            if let Some(Error::NotifyTimeout { stream, notify, after, .. }) = lapse
+                && self.engine.health.check().is_ok()
+            {
                 // Work behind a wait that timed out cannot run, and peers or other streams may count on it.
-                self.engine.health.abort_with(lapse);
+                self.engine.health.abort_with(Error::NotifyTimeout { stream, notify, after, aborted: true });
             }
             // Also after a failure: a buffer's owner takes the end of its last write for the end of all before it.
             after.iter().for_each(|mark| drop(mark.queue.wait(mark.number)));
@@ -57,7 +60,7 @@ impl Worker {
     }
 
     /// Lets work touch its buffers, unless another stream may have spoilt them.
-    fn enter(&self) -> Result<RwLockReadGuard<'_, ()>> {
+    fn enter(&self) -> Result<RwLockReadGuard<'_, HashSet<(usize, usize)>>> {
         let running = self.engine.buffers.read().unwrap_or_else(PoisonError::into_inner);
         self.engine.health.check().map(|()| running)
     }
@@ -80,7 +83,7 @@ impl Worker {
             health.check()?;
             let waited = since.elapsed();
             if waited >= timeout {
-                let error = Error::NotifyTimeout { stream, notify, after: timeout };
+                let error = Error::NotifyTimeout { stream, notify, after: timeout, aborted: false };
                 health.log.warn_promptly(vec![error.to_string()]);
                 self.queue.note_lapse(number, error);
                 break;
@@ -106,8 +109,12 @@ impl Worker {
     ///
     /// `output` can be written, and nothing but this rank's streams uses it.
     unsafe fn spoil(&self, output: Span) {
-        if output.bytes > 0 {
-            let _alone = self.engine.buffers.write().unwrap_or_else(PoisonError::into_inner);
+        if output.bytes == 0 {
+            return;
+        }
+        let mut spoilt = self.engine.buffers.write().unwrap_or_else(PoisonError::into_inner);
+        // A long queue names a few buffers again and again, and an abort waits for all of it.
+        if spoilt.insert((output.address, output.bytes)) {
             // SAFETY: the caller's promise, and the lock keeps the other streams out.
             unsafe { ptr::with_exposed_provenance_mut::<u8>(output.address).write_bytes(0xFF, output.bytes) };
         }

@@ -98,3 +98,47 @@ fn a_forked_child_gets_errors_and_its_parent_goes_on() {
         Ok(())
     });
 }
+
+#[test]
+fn an_abort_fills_an_output_once_however_much_work_names_it() {
+    on_each_rank(1, |comm| {
+        let ([stream], mut sum) = (streams(comm), buffer(&vec![0u8; 64 << 20]));
+        stream.wait(0, FOR_EVER)?;
+        // Filling each of them would write 6 TiB, and miss the deadline.
+        (0..100_000).try_for_each(|_| stream.all_reduce(&mut sum, Op::Sum))?;
+        comm.abort();
+        assert_eq!(sum.wait().err(), Some(Error::Aborted));
+        assert_eq!(sum.wait()?.last(), Some(&0xFF));
+        Ok(())
+    });
+}
+
+#[test]
+fn after_a_shrink_only_work_that_reads_a_spoilt_output_is_refused() {
+    on_each_rank(1, |comm| {
+        let ([old], mut read) = (streams(comm), buffer(&[1u8]));
+        let [mut overwritten, mut spoilt] = [(); 2].map(|()| buffer(&[0u8]));
+        old.wait(0, FOR_EVER)?;
+        old.copy(&read, &mut overwritten)?;
+        old.copy(&read, &mut spoilt)?;
+        comm.abort();
+        let shrunk = comm.shrink(Some(&[]))?;
+        let [new] = streams(&shrunk);
+
+        new.all_reduce(&mut read, Op::Sum)?;
+        new.copy(&read, &mut overwritten)?;
+        new.all_reduce(&mut overwritten, Op::Sum)?;
+        assert_eq!(overwritten.wait()?, [1]);
+
+        let refused = new.all_reduce(&mut spoilt, Op::Sum);
+        assert!(matches!(refused, Err(Error::Refused { .. })));
+        assert_says(refused, "was aborted");
+        assert_says(new.copy(&spoilt, &mut overwritten), "StreamBuffer::wait");
+        assert_says(new.reduce_local(&read, &mut spoilt, Op::Sum), "StreamBuffer::wait");
+        assert_eq!(spoilt.wait().err(), Some(Error::Aborted));
+        spoilt.wait()?.fill(2);
+        new.reduce_local(&read, &mut spoilt, Op::Sum)?;
+        assert_eq!(spoilt.wait()?, [3]);
+        Ok(())
+    });
+}

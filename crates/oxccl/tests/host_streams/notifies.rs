@@ -40,7 +40,12 @@ fn each_record_lets_one_wait_pass_and_a_timeout_is_reported_once() {
         waiter.synchronize()?;
 
         waiter.wait(1, BRIEFLY)?;
-        assert!(matches!(waiter.synchronize(), Err(Error::NotifyTimeout { stream: 1, notify: 1, after: BRIEFLY, .. })));
+        ranks[0].flush()?;
+        let outcome = waiter.synchronize();
+        assert!(matches!(
+            outcome,
+            Err(Error::NotifyTimeout { stream: 1, notify: 1, after: BRIEFLY, aborted: false, .. })
+        ));
         assert!(warnings.mention("host stream 1 waited 20ms for its notify 1"));
 
         waiter.wait(1, FOR_EVER)?;
@@ -62,7 +67,7 @@ fn work_behind_a_wait_that_times_out_aborts_the_communicator() {
         assert!(matches!(ranks[1].all_reduce(&mut [1u8], Op::Sum), Err(Error::Gone { rank: 0, aborted: true, .. })));
         assert_says(sum.wait(), "for its notify 0");
         assert_eq!(sum.wait()?, [0xFF]);
-        assert_says(stream.synchronize(), "for its notify 0");
+        assert!(matches!(stream.synchronize(), Err(Error::NotifyTimeout { aborted: true, .. })));
         assert_says(ranks[0].check(), "for its notify 0");
         Ok(())
     });
@@ -76,5 +81,17 @@ fn only_notifies_that_exist_in_the_same_communicator_can_be_used() {
         assert_says(own.record(other, 1), "host stream 1 has no notify 1");
         assert_says(own.record(foreign, 0), "another communicator");
         own.synchronize()
+    });
+}
+
+#[test]
+fn a_timeout_gives_way_to_a_later_failure() {
+    on_each_rank(1, |comm| {
+        let [stream] = streams(comm);
+        stream.wait(0, Duration::ZERO)?;
+        comm.flush()?;
+        comm.abort();
+        assert_eq!((stream.is_done(), stream.synchronize()), (Err(Error::Aborted), Err(Error::Aborted)));
+        Ok(())
     });
 }

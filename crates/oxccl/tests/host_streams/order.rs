@@ -4,7 +4,7 @@ use std::thread;
 
 use oxccl::{Calls, Error, Group, HostStream, Op, Result};
 
-use crate::{FOR_EVER, assert_says, buffer, on_each_rank, streams, with_ranks};
+use crate::{FOR_EVER, LONG, assert_says, buffer, on_each_rank, streams, with_ranks};
 
 /// Lets `held` go on, after a busy while.
 fn release(held: HostStream, by: HostStream) -> Result<()> {
@@ -125,6 +125,46 @@ fn a_buffer_orders_its_work_across_streams_and_communicators() {
             foreign.reduce_local(&constant, &mut value, Op::Sum)
         })?;
         assert_eq!((seen.wait()?[0], value.wait()?[0]), (5, 42));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_group_runs_its_free_calls_while_others_wait_for_a_stream() {
+    on_each_rank(2, |comm| {
+        let mut long = vec![0u8; LONG];
+        if comm.rank() == 1 {
+            comm.recv(&mut long, 0)?;
+            return (1..=4).try_for_each(|value| comm.send(&[value], 0));
+        }
+        let ([stream], mut first, mut second) = (streams(comm), buffer(&[0]), buffer(&[0]));
+        let (mut third, mut fourth, mut group) = ([0], [0], Group::new());
+        stream.recv(&mut first, 1)?;
+        stream.recv(&mut second, 1)?;
+        group.on(comm).recv(&mut third, 1)?;
+        group.on(comm).send(&long, 1)?;
+        group.on(comm).recv(&mut fourth, 1)?;
+        group.run()?;
+        assert_eq!([first.wait()?[0], second.wait()?[0], third[0], fourth[0]], [1, 2, 3, 4]);
+        Ok(())
+    });
+}
+
+#[test]
+fn an_abort_frees_a_group_that_waits_for_a_stream() {
+    with_ranks(2, |ranks, _| {
+        let ([held], mut group) = (streams(&ranks[0]), Group::new());
+        held.wait(0, FOR_EVER)?;
+        held.barrier()?;
+        group.on(&ranks[0]).barrier()?;
+        group.on(&ranks[0]).send(&[1u8], 1)?;
+        thread::scope(|threads| {
+            threads.spawn(|| {
+                ranks[1].recv(&mut [0u8], 0).unwrap();
+                ranks[0].abort();
+            });
+            assert_eq!(group.run(), Err(Error::Aborted));
+        });
         Ok(())
     });
 }
