@@ -1,4 +1,4 @@
-//! What `oxccl status` shows: each process with a communicator answers on an abstract Unix socket, and [`census`] asks
+//! What `oxccl status` shows: each process with a communicator answers on an abstract Unix socket, and `census` asks
 //! those of this host, which ask the other ranks in turn.
 //!
 //! The types serialise to the command's JSON, which is the stable interface: no field may be renamed or removed.
