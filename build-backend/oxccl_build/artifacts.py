@@ -26,8 +26,8 @@ def build() -> Artifacts:
         sys.exit("oxccl: building from source needs Rust and a C linker, and there is no `cargo` on the path")
     command = ["cargo", "build", "--locked", "--release", "--message-format=json-render-diagnostics"]
     command += [f"--package={package}" for package in PACKAGES]
-    # The module must load into any Python, so it is neither fitted to this one nor linked to its library.
-    environment = os.environ | {"PYO3_NO_PYTHON": "1", "PYO3_BUILD_EXTENSION_MODULE": "1"}
+    # The module must load into any Python, so it is not fitted to whichever is on the path.
+    environment = os.environ | {"PYO3_NO_PYTHON": "1"}
     cargo = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=False)
     if cargo.returncode:
         sys.exit("oxccl: cargo failed, for the reason above")
