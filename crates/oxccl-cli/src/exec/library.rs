@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use super::wheel;
 use crate::failure::{Failure, Result};
 
 const NAME: &str = "liboxccl.so";
@@ -18,16 +19,20 @@ pub fn find(given: Option<&Path>) -> Result<PathBuf> {
     check(&path).map_err(|cause| Failure::usage(format_args!("cannot use the library {}: {cause}", path.display())))
 }
 
-/// As in a build's folder, or in an install tree.
+/// As in a build's folder, a wheel, or an install tree.
 fn near_this_program() -> Result<PathBuf> {
     let program = env::current_exe().map_err(Failure::system("find this program"))?;
     let folder = program.parent().unwrap_or(&program);
-    let installed = folder.parent().unwrap_or(folder).join("lib/oxccl");
-    [folder, &installed].into_iter().map(|folder| folder.join(NAME)).find(|path| path.exists()).ok_or_else(|| {
+    let prefix = folder.parent().unwrap_or(folder);
+    let installed = prefix.join("lib/oxccl");
+    let folders = [folder.to_owned()].into_iter().chain(wheel::library_folders(prefix)).chain([installed.clone()]);
+    folders.map(|folder| folder.join(NAME)).find(|path| path.exists()).ok_or_else(|| {
         Failure::new(format_args!(
-            "there is no {NAME} in {} or {}: build it with `cargo build --release`, or name it with --library",
+            "there is no {NAME} in {}, {} or a Python package under {}: \
+             build it with `cargo build --release`, or name it with --library",
             folder.display(),
-            installed.display()
+            installed.display(),
+            prefix.display()
         ))
     })
 }

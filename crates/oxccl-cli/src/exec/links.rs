@@ -10,6 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 
+use super::wheel;
 use crate::failure::{Failure, Result};
 
 pub const SONAME: &str = "libnccl.so.2";
@@ -21,6 +22,12 @@ pub fn folder_for(library: &Path) -> Result<PathBuf> {
     let home = library.parent().unwrap_or(library);
     if NAMES.iter().all(|name| home.join(name).exists()) && fill(home, library).is_ok() {
         return Ok(home.to_owned());
+    }
+    // Links in a Python package would outlast `pip uninstall`, and what is left of the package could be imported.
+    if wheel::owns(home)
+        && let Some(cached) = in_cache(library).filter(|cached| fill(cached, library).is_ok())
+    {
+        return Ok(cached);
     }
     let own = home.join("oxccl-links");
     let Err(first_cause) = fill(&own, library) else { return Ok(own) };

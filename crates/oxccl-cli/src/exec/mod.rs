@@ -2,6 +2,7 @@
 
 mod library;
 mod links;
+mod wheel;
 
 use std::env;
 use std::ffi::OsString;
@@ -21,7 +22,7 @@ printed for a shell: eval \"$(oxccl exec)\"
 
 To reach other hosts, put this inside the launcher: mpirun -n 16 oxccl exec -- ./program")]
 pub struct Options {
-    /// The library, if it is neither beside this program nor in ../lib/oxccl
+    /// The library, if it is not beside this program, in ../lib/oxccl or in the Python package
     #[arg(long, value_name = "PATH")]
     library: Option<PathBuf>,
     /// The program and its arguments

@@ -136,6 +136,29 @@ fn the_library_is_found_near_the_program_or_its_absence_is_explained() {
 }
 
 #[test]
+fn the_library_is_found_in_a_wheel_of_the_same_version_which_is_left_as_it_is() {
+    let site = Site::new("wheel");
+    site.output("mkdir bin; ln $OXCCL bin || cp $OXCCL bin");
+    let install = |packages: &str, version: &str| {
+        site.output(&format!(
+            "mkdir -p {packages}/oxccl {packages}/oxccl-{version}.dist-info; cp -r ours {packages}/oxccl/lib"
+        ))
+    };
+    install("lib/python3.10/site-packages", "0.0.0");
+    site.refuses("bin/oxccl exec true", 1, "or a Python package under");
+
+    for packages in
+        ["./lib/python3.11/site-packages", "./lib64/python3.12/site-packages", "./lib/python3/dist-packages", "."]
+    {
+        install(packages, env!("CARGO_PKG_VERSION"));
+        let script = format!("bin/oxccl exec sh -c 'readlink -f $LD_PRELOAD'; ls {packages}/oxccl/lib");
+        assert_eq!(site.output(&script), format!("{packages}/oxccl/lib/liboxccl.so\nliboxccl.so"));
+        let script = format!("unset HOME; bin/oxccl exec printenv LD_LIBRARY_PATH; rm -r {packages}/oxccl");
+        assert_eq!(site.output(&script), format!("{packages}/oxccl/lib/oxccl-links"));
+    }
+}
+
+#[test]
 fn the_links_go_to_the_cache_if_the_librarys_folder_will_not_do() {
     let site = Site::new("cache");
     site.output("mkdir vendor/oxccl-links; cp vendor/libnccl.so.2 vendor/oxccl-links");
