@@ -44,6 +44,8 @@ pub use background::spawn as spawn_in_background;
 pub use bootstrap::UniqueId;
 pub use buffer::{Buffer, BufferMut, Buffers, Host, View};
 pub use call::{Calls, RawCall};
+#[doc(hidden)]
+pub use communicator::{CheckedCall, Receipt};
 pub use communicator::{
     Communicator, Group, HostStream, InGroup, InScope, OnHostStream, OnStream, Registration, Request, Scope, scope,
 };

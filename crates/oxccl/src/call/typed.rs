@@ -8,7 +8,7 @@ use crate::buffer::private::Views;
 
 impl Call {
     /// `raw` has everything but the addresses and the count.
-    pub(super) fn typed(mut raw: RawCall, views: &Views, rank: usize, ranks: usize) -> Result<Self, String> {
+    pub(crate) fn typed(mut raw: RawCall, views: &Views, rank: usize, ranks: usize) -> Result<Self, String> {
         let size = raw.data_type.size();
         let place = |view: &Option<crate::View>| view.as_ref().map(|view| (view.address, view.len));
         let (input, output) = match (place(&views.input), place(&views.output)) {

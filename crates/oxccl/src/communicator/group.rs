@@ -91,6 +91,11 @@ impl<'a> Group<'a> {
         InGroup { group: self, comm, memory: stream, stream: Some(stream.raw()) }
     }
 
+    pub(super) fn add(&mut self, comm: &'a Communicator, call: Call, stream: Option<RawStream>) {
+        self.unnumbered.push((comm, call.kind));
+        self.entries.push(Entry { comm, call, stream });
+    }
+
     /// Puts the calls on GPU memory on their streams, and blocks until those on host memory are done.
     pub fn run(self) -> Result<()> {
         let mut jobs = Vec::new();

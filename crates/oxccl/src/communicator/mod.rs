@@ -2,6 +2,7 @@
 
 mod assembly;
 mod binding;
+mod detached;
 mod group;
 mod grow;
 mod host_stream;
@@ -21,6 +22,7 @@ use std::fmt;
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, OnceLock};
 
+pub use detached::{CheckedCall, Receipt};
 pub use group::{Group, InGroup};
 pub use host_stream::{HostStream, OnHostStream};
 #[cfg(any(test, fuzzing))]

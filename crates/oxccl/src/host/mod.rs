@@ -9,6 +9,7 @@ mod task;
 mod window;
 mod wiring;
 
+use std::cell::{Cell, OnceCell};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -112,6 +113,17 @@ impl Executor {
         self.engine.wait(self.engine.lock(), |lanes| lanes.has_finished(ticket))
     }
 
+    /// A wait that gives up after about `patience`. A sleeper notices that only when the monitor shakes it.
+    pub(crate) fn wait_a_while(&self, ticket: Ticket, patience: Duration) -> Option<Result<()>> {
+        let (since, has_finished) = (OnceCell::new(), Cell::new(false));
+        let outcome = self.engine.wait(self.engine.lock(), |lanes| {
+            has_finished.set(lanes.has_finished(ticket));
+            has_finished.get() || since.get_or_init(Instant::now).elapsed() >= patience
+        });
+        // The last pass may have failed, and dropped the job.
+        if has_finished.get() || outcome.is_err() { Some(outcome) } else { self.poll(ticket) }
+    }
+
     /// Waits for the collectives in host memory that are queued so far.
     pub(crate) fn finish_collectives(&self) -> Result<()> {
         let state = self.engine.lock();
@@ -206,11 +218,12 @@ impl Engine {
         let mut slept = None;
         loop {
             let pass = state.lanes.pass();
-            if slept.is_some() && !matches!(pass, Ok(Pass::Stuck { on }) if on != self.health.rank) {
+            let is_done = done(&state);
+            if slept.is_some() && (is_done || !matches!(pass, Ok(Pass::Stuck { on }) if on != self.health.rank)) {
                 slept.take().inspect(|&(call, since): &(u64, Instant)| self.health.tally.add(since.elapsed(), call));
             }
             let awaited = match pass {
-                _ if done(&state) => return (state, Ok(())),
+                _ if is_done => return (state, Ok(())),
                 Err(error) => return (state, Err(error)),
                 Ok(Pass::Moved) => None,
                 Ok(Pass::Stuck { on }) => Some(on),
