@@ -21,7 +21,10 @@ def build_wheel(wheel_directory: str, config_settings: Settings = None, metadata
     if isinstance(folder, list):
         sys.exit("oxccl: the setting `from` takes one folder")
     built = artifacts.build() if folder is None else artifacts.in_folder(Path(folder))
-    return wheel.write(Path(wheel_directory), contents.of_wheel(built), f"cp311-abi3-{elf.platform_tag(built)}")
+    tag = f"cp311-abi3-{elf.platform_tag(built)}"
+    # A debug build is large, and is packed after every change.
+    compression = 6 if folder is None else 1
+    return wheel.write(Path(wheel_directory), contents.of_wheel(built), tag, compression)
 
 
 def prepare_metadata_for_build_wheel(metadata_directory: str, config_settings: Settings = None) -> str:

@@ -12,7 +12,7 @@ from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 from . import metadata
 
 
-def write(folder: Path, sources: Mapping[str, Path], tag: str) -> str:
+def write(folder: Path, sources: Mapping[str, Path], tag: str, compression: int) -> str:
     """Returns the name that it has in `folder`."""
     files = {name: path.read_bytes() for name, path in sources.items()} | metadata.files()
     about = f"Wheel-Version: 1.0\nGenerator: oxccl_build\nRoot-Is-Purelib: false\nTag: {tag}\n"
@@ -25,7 +25,7 @@ def write(folder: Path, sources: Mapping[str, Path], tag: str) -> str:
         for name, data in files.items():
             entry = ZipInfo(name)
             entry.external_attr = (stat.S_IFREG | (0o755 if data.startswith(b"\x7fELF") else 0o644)) << 16
-            archive.writestr(entry, data, ZIP_DEFLATED)
+            archive.writestr(entry, data, ZIP_DEFLATED, compression)
     return wheel
 
 
