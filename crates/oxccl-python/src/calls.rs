@@ -33,7 +33,12 @@ impl Calls {
     fn make(&self, py: Python<'_>, kind: Kind, arguments: Arguments) -> Made {
         let engine = self.member.engine(py);
         let prepared = engine.and_then(|engine| match arguments.prepare(py, kind, &engine) {
-            Ok(prepared) => Ok((engine, prepared)),
+            Ok(mut prepared) => {
+                if !matches!(self.way, Way::Blocking) {
+                    prepared.arrays.iter_mut().flatten().for_each(|array| array.hold_storage(py));
+                }
+                Ok((engine, prepared))
+            }
             Err(error) => {
                 member::refuse(py, &engine, kind);
                 Err(error)
@@ -42,7 +47,7 @@ impl Calls {
         match &self.way {
             Way::Blocking => prepared.and_then(|(engine, prepared)| run(py, &engine, prepared)).map(|()| None),
             Way::Started => prepared.and_then(|(engine, prepared)| self.start(py, engine, prepared)).map(Some),
-            Way::Grouped(group) => group.get().add(py, &self.member, prepared).map(|()| None),
+            Way::Grouped(group) => group.get().add(py, &self.member, prepared.map(|it| it.1)).map(|()| None),
         }
     }
 

@@ -21,7 +21,7 @@ pub(crate) struct Group(Mutex<Contents>);
 
 #[derive(Default)]
 struct Contents {
-    entries: Vec<(Arc<Engine>, Prepared)>,
+    entries: Vec<(Arc<Member>, Prepared)>,
     members: Vec<Arc<Member>>,
     refusal: Option<String>,
 }
@@ -30,24 +30,21 @@ struct Contents {
 impl Drop for Contents {
     fn drop(&mut self) {
         Python::try_attach(|py| {
-            self.entries.iter().for_each(|(engine, it)| member::refuse(py, engine, it.call.kind()))
+            for (member, prepared) in &self.entries {
+                member.engine(py).map(|engine| member::refuse(py, &engine, prepared.call.kind())).ok();
+            }
         });
     }
 }
 
 impl Group {
-    pub(crate) fn add(
-        &self,
-        py: Python<'_>,
-        member: &Arc<Member>,
-        entry: PyResult<(Arc<Engine>, Prepared)>,
-    ) -> PyResult<()> {
+    pub(crate) fn add(&self, py: Python<'_>, member: &Arc<Member>, entry: PyResult<Prepared>) -> PyResult<()> {
         let entry = entry.inspect_err(|error| {
             let reason = error.value(py).to_string();
             lock(&self.0).refusal.get_or_insert(reason);
         })?;
         let mut contents = lock(&self.0);
-        contents.entries.push(entry);
+        contents.entries.push((Arc::clone(member), entry));
         if !contents.members.iter().any(|other| Arc::ptr_eq(other, member)) {
             contents.members.push(Arc::clone(member));
         }
@@ -65,7 +62,8 @@ impl Group {
             return Err(refusal(py, format_args!("the group holds a call that was refused: {reason}")));
         }
         let (mut engines, mut calls, mut arrays) = (Vec::new(), Vec::new(), Vec::new());
-        for (engine, prepared) in contents.entries.drain(..) {
+        let open: Vec<_> = contents.entries.iter().map(|(member, _)| member.engine(py)).collect::<PyResult<_>>()?;
+        for (engine, (_, prepared)) in open.into_iter().zip(contents.entries.drain(..)) {
             engines.push((engine, prepared.stream));
             calls.push(prepared.call);
             arrays.extend(prepared.arrays.into_iter().flatten());

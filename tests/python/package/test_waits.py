@@ -94,6 +94,23 @@ def test_a_call_goes_on_and_keeps_its_array_when_its_request_is_dropped():
         second.barrier()
 
 
+def test_closing_refuses_new_calls_and_can_be_aborted():
+    first, _second = oxccl.Communicator.threads(2)
+    request, group = first.start.recv(bytearray(1), 1), oxccl.Group()
+    group.on(first).barrier()
+    closing = threading.Thread(target=first.close)
+    closing.start()
+    with pytest.raises(oxccl.RefusedError, match="closed"):
+        while True:
+            first.check()
+    with pytest.raises(oxccl.RefusedError, match="closed"):
+        group.run()
+    first.abort()
+    closing.join()
+    with pytest.raises(oxccl.AbortedError):
+        request.wait()
+
+
 def test_a_communicator_that_is_dropped_with_a_call_under_way_aborts():
     first, second = oxccl.Communicator.threads(2)
     first.start.recv(bytearray(1), 1)
@@ -136,7 +153,7 @@ WAITS = {
 
 @pytest.mark.parametrize("name", WAITS)
 def test_ctrl_c_ends_a_wait(name):
-    (wait, aborts), (first, _second) = WAITS[name], oxccl.Communicator.threads(2)
+    (wait, aborts), (first, second) = WAITS[name], oxccl.Communicator.threads(2)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     # Any moment will do, though only a late one proves anything.
     timer = threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT])
@@ -144,7 +161,7 @@ def test_ctrl_c_ends_a_wait(name):
         timer.start()
         wait(first)
     if aborts:
-        with pytest.raises(oxccl.AbortedError):
-            first.check()
+        with pytest.raises(oxccl.GoneError, match="aborted"):
+            second.recv(bytearray(1), 0)
     else:
         first.check()

@@ -18,7 +18,7 @@ pub(super) fn read(object: &Bound<'_, PyAny>) -> Result<Array, Unfit> {
         stream: None,
         is_writable: !export.readonly(),
         is_contiguous: export.is_c_contiguous(),
-        _owner: Owner::Buffer { _export: export },
+        owner: Owner::Buffer { _export: export },
     })
 }
 

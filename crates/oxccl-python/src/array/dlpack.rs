@@ -70,7 +70,7 @@ pub(super) fn read(object: &Bound<'_, PyAny>, stream: Stream) -> Result<Array, U
         stream,
         is_writable: flags & READ_ONLY_OR_COPIED == 0,
         is_contiguous: is_in_order || len == 0,
-        _owner: Owner::Object { _object: capsule.into_any().unbind() },
+        owner: Owner::Object { _object: capsule.into_any().unbind() },
     })
 }
 

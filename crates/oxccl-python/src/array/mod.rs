@@ -18,13 +18,14 @@ pub(crate) struct Array {
     pub stream: Option<usize>,
     is_writable: bool,
     is_contiguous: bool,
-    _owner: Owner,
+    owner: Owner,
 }
 
 /// What keeps the memory alive.
 enum Owner {
     Buffer { _export: PyUntypedBuffer },
     Object { _object: Py<PyAny> },
+    Tensor(Py<PyAny>),
 }
 
 /// Why an object cannot be used, as the end of a sentence about it.
@@ -50,6 +51,15 @@ impl Array {
             Err("is read-only".into())
         } else {
             Ok(array)
+        }
+    }
+
+    /// For a call that outlasts its statement, after which a tensor can be given other memory.
+    pub(crate) fn hold_storage(&mut self, py: Python<'_>) {
+        if let Owner::Tensor(tensor) = &self.owner
+            && let Ok(storage) = tensor.call_method0(py, pyo3::intern!(py, "untyped_storage"))
+        {
+            self.owner = Owner::Object { _object: storage };
         }
     }
 }

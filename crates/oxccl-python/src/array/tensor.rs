@@ -30,6 +30,9 @@ fn ask(tensor: &Bound<'_, PyAny>, stream: Stream) -> PyResult<Result<Array, Unfi
         false => return Ok(Err(format!("is on {}, not on the CPU or in CUDA memory", tensor.getattr("device")?))),
     };
     let element = element(&tensor.getattr(intern!(py, "dtype"))?)?;
+    if element.name.starts_with('q') {
+        return Ok(Err("is quantized, so its bytes mean nothing without its scale".into()));
+    }
     let is = |question| tensor.call_method0(question)?.is_truthy();
     if is(intern!(py, "is_neg"))? || (element.class == Class::Complex && is(intern!(py, "is_conj"))?) {
         return Ok(Err("is a negated or conjugated view; use resolve_neg() or resolve_conj()".into()));
@@ -39,9 +42,8 @@ fn ask(tensor: &Bound<'_, PyAny>, stream: Stream) -> PyResult<Result<Array, Unfi
     if address == 0 && len > 0 {
         return Ok(Err(format!("is a {} without memory of its own", tensor.get_type().name()?)));
     }
-    let (is_contiguous, _owner) =
-        (is(intern!(py, "is_contiguous"))?, Owner::Object { _object: tensor.clone().unbind() });
-    Ok(Ok(Array { address, len, element, stream, is_writable: true, is_contiguous, _owner }))
+    let (is_contiguous, owner) = (is(intern!(py, "is_contiguous"))?, Owner::Tensor(tensor.clone().unbind()));
+    Ok(Ok(Array { address, len, element, stream, is_writable: true, is_contiguous, owner }))
 }
 
 fn element(dtype: &Bound<'_, PyAny>) -> PyResult<ElementType> {
