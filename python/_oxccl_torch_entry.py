@@ -15,7 +15,7 @@ def register() -> None:
 
         if dist.is_available():
             dist.Backend.register_backend("oxccl", _create, extended_api=True, devices=["cpu", "cuda"])
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001
         # Under `-W error` the warning would be raised.
         with warnings.catch_warnings(action="always"):
             warnings.warn(f"oxccl could not register its backend with torch: {error!r}", stacklevel=1)

@@ -40,6 +40,11 @@ class Couriers:
             if thread is not threading.current_thread():
                 thread.join()
 
+    def __del__(self) -> None:
+        # torch drops a group that it has aborted without shutting it down.
+        for _, queue in self._lanes.values():
+            queue.put(None)
+
 
 def _serve(queue: SimpleQueue[Errand | None]) -> None:
     while errand := queue.get():

@@ -39,7 +39,7 @@ class CudaRunner:
 
     def run(self, batch: Batch, asynchronous: bool) -> Work:
         # In the same order on all ranks, so that no ring of them waits for each other to join.
-        everybody = sorted({self._members(call) for call in batch.calls}, key=tuple)
+        everybody = sorted({self._members(call) for call in batch.calls}, key=_order)
         comms = [self.communicator(members) for members in everybody]
         current = torch.cuda.current_stream(self.device)
         if not asynchronous:
@@ -84,7 +84,7 @@ class CudaRunner:
             comm.abort()
 
     def close(self) -> None:
-        for members in sorted(self._comms, key=tuple):
+        for members in sorted(self._comms, key=_order):
             self._comms[members].close()
 
     def _members(self, call: Call) -> Sequence[int]:
@@ -111,6 +111,10 @@ class CudaRunner:
                 peer = () if call.peer is None else (members.index(call.peer),)
                 target = comm if group is None else group.on(comm)
                 getattr(target, call.name)(*call.arguments, *peer, stream=stream.cuda_stream)
+
+
+def _order(members: Sequence[int]) -> tuple[int, int, int]:
+    return members[0], members[-1], len(members)
 
 
 class _Loan:

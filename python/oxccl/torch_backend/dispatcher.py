@@ -38,6 +38,7 @@ class Dispatcher:
         self.cuda: CudaRunner | None = None
         self.coalescing: Coalescing | None = None
         self.closed = False
+        self._aborted = False
         self._rendezvous = rendezvous
         self._high_priority = high_priority
         self._lock = threading.Lock()
@@ -64,7 +65,7 @@ class Dispatcher:
             translate(batch, *arguments)
         except Exception:
             self.coalescing = None
-            if collective:
+            if collective and not self.closed:
                 self._forfeit(device)
             raise
         if coalescing is None:
@@ -77,10 +78,9 @@ class Dispatcher:
 
     def start_coalescing(self, device: torch.device, calls: int | None = None) -> None:
         """Collect calls until `end_coalescing`, or until there are `calls` of them."""
-        if self.coalescing is not None:
-            self.coalescing = None
-            raise failure("the group was already coalescing calls; those have been dropped")
-        self.coalescing = Coalescing(Batch(device if device.type == "cuda" else torch.device(device.type)), calls)
+        # A second start is no error: torch makes one to abort, whatever another thread is in the middle of.
+        if self.coalescing is None:
+            self.coalescing = Coalescing(Batch(device if device.type == "cuda" else torch.device(device.type)), calls)
 
     def end_coalescing(self) -> Work:
         coalescing, self.coalescing = self.coalescing, None
@@ -92,6 +92,9 @@ class Dispatcher:
         return work
 
     def on_gpu(self, device: torch.device, bound: bool = False) -> CudaRunner:
+        if self._aborted:
+            # A communicator that has yet to start knows nothing of it.
+            raise oxccl.AbortedError("this rank has aborted the group")
         if self.cuda is None:
             with self._lock:
                 self.cuda = self.cuda or CudaRunner(self._rendezvous, device, self._high_priority, bound)
@@ -100,10 +103,12 @@ class Dispatcher:
         return self.cuda
 
     def abort(self) -> None:
-        if not self.closed:
-            self.cpu.abort()
-            if self.cuda is not None:
-                self.cuda.abort()
+        self._aborted = True
+        if (coalescing := self.coalescing) is not None:
+            coalescing.batch.calls.clear()
+        self.cpu.abort()
+        if self.cuda is not None:
+            self.cuda.abort()
 
     def close(self) -> None:
         if self.closed:

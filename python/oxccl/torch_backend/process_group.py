@@ -325,10 +325,11 @@ class ProcessGroupOxccl(_Base):  # type: ignore[misc]
         return self._collective(columns[-1][0], opts, translate_all) if columns[-1] else DONE
 
     def _transfer(self, translate: Callable[..., None], tensor: Tensor, peer: int, tag: int) -> Work:
-        if self._dispatcher.coalescing is None and (transfers := callers.transfers_in_batch()):
-            # On the CPU they move independently, but a send to oneself must start together with its receive.
-            if tensor.is_cuda or any(transfer.group_peer == self.rank() for transfer in transfers):
-                self._dispatcher.start_coalescing(tensor.device, len(transfers))
+        rank = self._rendezvous.rank
+        transfers = callers.transfers_in_batch() if self._dispatcher.coalescing is None else None
+        # On the CPU they move independently, but a send to oneself must start together with its receive.
+        if transfers and (tensor.is_cuda or any(transfer.group_peer == rank for transfer in transfers)):
+            self._dispatcher.start_coalescing(tensor.device, len(transfers))
         return self._call(tensor.device, True, translate, (tensor, peer, tag), collective=False)
 
     def _call(
