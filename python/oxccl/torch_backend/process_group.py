@@ -279,7 +279,8 @@ class ProcessGroupOxccl(_Base):  # type: ignore[misc]
 
     @property
     def _device_types(self) -> list[torch.device]:
-        return [_CPU, torch.device("cuda")]
+        # While it makes a group that has any, torch 2.16 attaches its flight recorder, which needs a real backend.
+        return [_CPU, torch.device("cuda")] if self in dist.distributed_c10d._world.pg_map else []
 
     def _get_backend(self, device: torch.device) -> DeviceBackend:
         if device.type not in ("cpu", "cuda"):
