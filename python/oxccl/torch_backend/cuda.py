@@ -168,7 +168,7 @@ class CudaWork(Work):
         return True
 
     def is_completed(self) -> bool:
-        return bool(self._end.query())
+        return bool(self._end.query())  # type: ignore[no-untyped-call]
 
     def exception(self) -> BaseException | None:
         try:

@@ -5,14 +5,28 @@ from __future__ import annotations
 import warnings
 from dataclasses import dataclass
 from datetime import timedelta
+from types import WrapperDescriptorType
 from typing import TYPE_CHECKING, NoReturn
 
 import torch
+from torch._C._distributed_c10d import Backend
 
 from .errors import unsupported
 
+
+class _Place:
+    def __init__(self, rank: int, size: int) -> None:
+        self.rank = lambda: rank
+        self.size = lambda: size
+
+
 if TYPE_CHECKING:
     from .process_group import ProcessGroupOxccl
+
+    _Base = _Place
+else:
+    # torch 2.11 gives the class no constructor. torch 2.16 does, and passes the parent of a new group to C++ as one.
+    _Base = _Place if isinstance(Backend.__init__, WrapperDescriptorType) else Backend
 
 
 @dataclass
@@ -24,20 +38,29 @@ class Options:
     backend: str = "oxccl"
 
 
-class DeviceBackend:
+class DeviceBackend(_Base):
     """Answers the questions that torch's Python code asks of a group's backend for one type of device.
 
-    torch 2.11 lets no Python class be a real backend, so this has no calls: they are the group's.
+    It has no calls: they are the group's.
     """
 
     supports_splitting = True
     supports_time_estimate = False
 
     def __init__(self, group: ProcessGroupOxccl, device: torch.device, options: Options) -> None:
+        super().__init__(group.rank(), group.size())
         self._group = group
-        self.options = options
+        self._device = device
+        self._options = options
+
+    @property
+    def options(self) -> Options:
+        return self._options
+
+    @property
+    def supports_coalescing(self) -> bool:
         # As with Gloo, a batch of CPU tensors gives one work for each, and they end independently.
-        self.supports_coalescing = device.type == "cuda"
+        return self._device.type == "cuda"
 
     @property
     def supports_shrinking(self) -> bool:
@@ -48,11 +71,7 @@ class DeviceBackend:
     def name(self) -> str:
         return "oxccl"
 
-    def rank(self) -> int:
-        return self._group.rank()
-
-    def size(self) -> int:
-        return self._group.size()
+    getBackendName = name
 
     def supports_tensor_alloc(self, device: torch.device) -> bool:
         return False

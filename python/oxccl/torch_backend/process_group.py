@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch._C._distributed_c10d import _allow_inflight_collective_as_graph_input, _register_work
+from torch._C._distributed_c10d import PrefixStore, Store, _allow_inflight_collective_as_graph_input, _register_work
 
 import oxccl
 
@@ -231,7 +231,7 @@ class ProcessGroupOxccl(_Base):  # type: ignore[misc]
             return None
         place = f"split/{self._splits}/{ranks[0]}"
         rendezvous = Rendezvous(
-            dist.PrefixStore(place, self._rendezvous.store),
+            PrefixStore(place, self._rendezvous.store),
             ranks.index(self.rank()),
             len(ranks),
             timeout or self._rendezvous.timeout,
@@ -274,7 +274,7 @@ class ProcessGroupOxccl(_Base):  # type: ignore[misc]
     def setGroupDesc(self, description: str) -> None:
         self._description = description
 
-    def get_group_store(self) -> dist.Store:
+    def get_group_store(self) -> Store:
         return self._rendezvous.store
 
     @property

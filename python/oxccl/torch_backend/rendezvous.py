@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
-import torch.distributed as dist
+from torch._C._distributed_c10d import Store
 
 import oxccl
 
@@ -16,7 +16,7 @@ from .errors import failure
 class Rendezvous:
     """One rank's place in a group, and the store at which the group meets."""
 
-    store: dist.Store
+    store: Store
     rank: int
     size: int
     timeout: timedelta
@@ -43,9 +43,8 @@ class Rendezvous:
         # Each rank gets a copy of its own, and deletes it before it joins. torch uses the same names again after
         # `destroy_process_group`, and a key that all share could still hold the previous ID then.
         unique_id = oxccl.unique_id()
-        keys = [f"{name}/{member}" for member in members[1:]]
-        if keys:
-            self.store.multi_set(keys, [unique_id.hex()] * len(keys))
+        for member in members[1:]:
+            self.store.set(f"{name}/{member}", unique_id.hex())
         return unique_id
 
     def _collect(self, name: str, members: Sequence[int]) -> bytes:

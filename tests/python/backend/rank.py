@@ -13,6 +13,7 @@ import oxccl.torch_backend  # noqa: F401  (so that the tests also run from a che
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._C._distributed_c10d import FileStore, Store
 
 ON_GPU = os.environ.get("OXCCL_TEST_DEVICE", "cpu") == "cuda"
 DEVICE = torch.device("cuda", 0) if ON_GPU else torch.device("cpu")
@@ -48,8 +49,8 @@ class Place:
         """A barrier that owes nothing to the library."""
         self.barrier.wait(DEADLINE)
 
-    def store(self) -> dist.Store:
-        return dist.FileStore(str(self.folder / f"store-{next(self._stores)}"), self.size)
+    def store(self) -> Store:
+        return FileStore(str(self.folder / f"store-{next(self._stores)}"), self.size)
 
     def join(self, backend: str = "oxccl", **keywords: Any) -> None:
         """Make the default group, in place of the present one."""

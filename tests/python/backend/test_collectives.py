@@ -139,8 +139,13 @@ def test_reduce_scatter_of_a_list_of_any_sizes(async_op: bool) -> None:
     for dtype in (torch.float32, torch.int16):
         for lengths in ([2] * me.size, list(me.everyone)):
             output = blank(lengths[me.rank], dtype=dtype)
-            call(dist.reduce_scatter, async_op, output, list(data(me.rank, sum(lengths), dtype=dtype).split(lengths)))
-            same(output, total(sum(lengths), dtype=dtype).split(lengths)[me.rank])
+            call(
+                dist.reduce_scatter,
+                async_op,
+                output,
+                list(data(me.rank, sum(lengths), dtype=dtype).split_with_sizes(lengths)),
+            )
+            same(output, total(sum(lengths), dtype=dtype).split_with_sizes(lengths)[me.rank])
 
 
 @on_ranks
@@ -191,10 +196,8 @@ def test_gather_into_a_tensor(async_op: bool) -> None:
 def test_coalesced_collectives(async_op: bool) -> None:
     tensors = [data(me.rank, 3), data(me.rank, 5)]
     outputs = [[blank(3), blank(5)] for _ in me.everyone]
-    for collective, arguments in (
-        (dist.all_gather_coalesced, [outputs, tensors]),
-        (dist.all_reduce_coalesced, [tensors]),
-    ):
+    calls: list[Any] = [(dist.all_gather_coalesced, [outputs, tensors]), (dist.all_reduce_coalesced, [tensors])]
+    for collective, arguments in calls:
         if future := collective(*arguments, async_op=async_op):
             future.wait()
     same(outputs, [[data(rank, 3), data(rank, 5)] for rank in me.everyone])

@@ -90,6 +90,16 @@ def test_a_device_id_is_inherited_by_new_groups_splits_and_meshes() -> None:
     me.leave()
 
 
+@pytest.mark.skipif(ON_GPU or torch.__version__ >= "2.16", reason="a real device_id is tested above")
+@on_ranks
+def test_a_torch_that_splits_only_with_a_device_id_accepts_the_split() -> None:
+    world: Any = dist.group.WORLD
+    world._get_backend(BOUND).eager_connect_single_device(BOUND)
+    parts = [list(range(me.size - 1)), [me.size - 1]]
+    check_sum(dist.split_group(split_ranks=parts), parts[me.rank == me.size - 1])
+    me.leave()
+
+
 @on(3)
 def test_a_split_keeps_the_order_given_and_may_leave_ranks_out() -> None:
     world: Any = dist.group.WORLD

@@ -137,4 +137,4 @@ def test_a_barrier_waits_for_the_current_stream() -> None:
     dist.all_reduce(blank())
     dawdle()
     dist.barrier()
-    assert torch.cuda.current_stream().query()  # type: ignore[no-untyped-call]
+    assert torch.cuda.current_stream().query()

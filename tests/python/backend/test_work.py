@@ -95,9 +95,10 @@ def test_a_barrier_finishes_calls_that_nobody_waited_for() -> None:
 @cpu_only
 @on_ranks
 def test_tensors_are_let_go_without_the_garbage_collector() -> None:
+    uses: list[Any] = [lambda work: work.wait(), lambda work: work.get_future().wait(), lambda work: dist.barrier()]
     gc.disable()
     try:
-        for use in (lambda work: work.wait(), lambda work: work.get_future().wait(), lambda work: dist.barrier()):
+        for use in uses:
             tensor = data(me.rank)
             freed = threading.Event()
             weakref.finalize(tensor, freed.set)
@@ -113,4 +114,4 @@ def test_compiled_code_can_wait_for_a_call_that_was_started_outside_it() -> None
     tensor = data(me.rank, 2, 3).T
     with functional.allow_inflight_collective_as_graph_input_ctx():
         dist.all_reduce(tensor, async_op=True)
-        same(functional.wait_tensor(tensor), total(2, 3).T)
+        same(torch.ops._c10d_functional.wait_tensor(tensor), total(2, 3).T)
