@@ -1,0 +1,1 @@
+"""torch's ways of training in parallel, on oxccl, each held to a one-process run."""
