@@ -1,0 +1,1 @@
+"""The examples in examples/python, run as a user would, on the real model."""
