@@ -137,6 +137,10 @@ impl Group {
         _value: &Bound<'_, PyAny>,
         _traceback: &Bound<'_, PyAny>,
     ) -> PyResult<()> {
-        if class.is_none() { self.run(py) } else { Ok(self.take()).map(drop) }
+        if class.is_some() {
+            drop(self.take());
+            return Ok(());
+        }
+        self.run(py)
     }
 }
