@@ -25,37 +25,41 @@ class Batch:
     """Calls that start together, all on one device.
 
     The methods that take tensors return one that the library can use: the same if possible, or else a copy. Copies in
-    are made at once, and copies out by `finish`.
+    are made at once on the CPU and by `begin` on a GPU, and copies out by `finish`.
     """
 
-    __slots__ = ("calls", "device", "held", "last_steps", "results")
+    __slots__ = ("calls", "device", "first_steps", "held", "last_steps", "results")
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self.calls: list[Call] = []
         # What `Work.result` and the future give.
         self.results: list[Tensor] = []
-        # Every tensor that the calls or the last steps touch.
+        # Every tensor that the calls or the steps touch.
         self.held: list[Tensor] = []
+        self.first_steps: list[Callable[[], object]] = []
         self.last_steps: list[Callable[[], object]] = []
 
     def add(self, name: str, *arguments: Any, peer: int | None = None) -> None:
         self.calls.append(Call(name, arguments, peer))
 
+    def begin(self) -> None:
+        """Run the first steps on the calls' stream, behind the earlier calls whose results they may read."""
+        if self.first_steps:
+            _take(self.first_steps)
+            self.first_steps = []
+
     def finish(self) -> None:
         """Run the last steps, once the calls are done or behind them on their stream."""
         if self.last_steps:
-            # Only in this mode may any thread write to both parameters and tensors that were made for inference.
-            with torch.inference_mode():
-                for step in self.last_steps:
-                    step()
+            _take(self.last_steps)
             self.last_steps = []
 
     def input(self, tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         tensor = self._admit(tensor)
         if dtype is None and is_direct(tensor):
             return tensor
-        return self._scratch(tensor.shape, dtype or tensor.dtype).copy_(tensor.detach())
+        return self._fill(self._scratch(tensor.shape, dtype or tensor.dtype), tensor)
 
     def output(self, tensor: Tensor, dtype: torch.dtype | None = None, *, filled: bool = False) -> Tensor:
         """With `filled`, the call reads it too."""
@@ -65,13 +69,13 @@ class Batch:
             return tensor
         copy = self._scratch(tensor.shape, dtype or tensor.dtype)
         self.last_steps.append(partial(tensor.copy_, copy))
-        return copy.copy_(tensor.detach()) if filled else copy
+        return self._fill(copy, tensor) if filled else copy
 
     def inputs(self, tensors: Sequence[Tensor], dtype: torch.dtype | None = None) -> Tensor:
         """The tensors back to back."""
         whole, shares = self._shares(tensors, dtype)
         for tensor, share in shares:
-            share.copy_(tensor.detach())
+            self._fill(share, tensor)
         return whole
 
     def outputs(self, tensors: Sequence[Tensor]) -> Tensor:
@@ -93,6 +97,13 @@ class Batch:
         shares = whole.split_with_sizes(counts)
         return whole, [(tensor, share.view(tensor.shape)) for tensor, share in zip(tensors, shares, strict=True)]
 
+    def _fill(self, copy: Tensor, tensor: Tensor) -> Tensor:
+        if copy.is_cuda:
+            self.first_steps.append(partial(copy.copy_, tensor.detach()))
+        else:
+            copy.copy_(tensor.detach())
+        return copy
+
     def _scratch(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
         scratch = torch.empty(shape, dtype=dtype, device=self.device)
         self.held.append(scratch)
@@ -107,6 +118,13 @@ class Batch:
             raise TypeError("oxccl takes no nested or quantized tensors, and sparse ones only to sum in all_reduce")
         self.held.append(tensor)
         return tensor
+
+
+def _take(steps: list[Callable[[], object]]) -> None:
+    # Only in this mode may any thread write to both parameters and tensors that were made for inference.
+    with torch.inference_mode():
+        for step in steps:
+            step()
 
 
 def _unwrap(tensor: Tensor) -> Tensor:

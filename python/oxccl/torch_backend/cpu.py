@@ -12,6 +12,7 @@ from torch.futures import Future
 
 import oxccl
 
+from . import callers
 from .batch import Batch, Call
 from .couriers import Couriers
 from .errors import failure
@@ -64,12 +65,16 @@ class CpuRunner:
     def abort(self) -> None:
         self.comm.abort()
 
-    def close(self) -> None:
+    def quiesce(self) -> None:
+        """End the calls in flight, by an abort if there are any, and the threads."""
         self.sweep()
         if self.in_flight:
             self.comm.abort()
         self.couriers.dismiss()
         self.sweep()
+
+    def close(self) -> None:
+        self.quiesce()
         self.comm.close()
 
     def _together(self, batch: Batch, start: Callable[[oxccl.Group], _Result]) -> _Result:
@@ -98,7 +103,15 @@ class CpuWork(Work):
         self._future: Future[list[Tensor]] | None = None
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        if not self._settle(seconds(timeout)):
+        try:
+            settled = self._settle(seconds(timeout))
+        except BaseException:
+            # A signal has ended the wait. The program has no work to wait for again, and takes its tensor to be free.
+            if callers.in_blocking_transfer():
+                self._runner.abort()
+                self._settle(None)
+            raise
+        if not settled:
             raise failure(f"the call was not done within {seconds(timeout)} s; `oxccl status` shows who is awaited")
         if self._error is not None:
             raise self._error

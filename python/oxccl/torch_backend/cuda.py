@@ -37,20 +37,30 @@ class CudaRunner:
         if bound:
             self.communicator()
 
+    @property
+    def started(self) -> bool:
+        """Whether the whole group's communicator has."""
+        return self._everyone in self._comms
+
     def run(self, batch: Batch, asynchronous: bool) -> Work:
         # In the same order on all ranks, so that no ring of them waits for each other to join.
         everybody = sorted({self._members(call) for call in batch.calls}, key=_order)
         comms = [self.communicator(members) for members in everybody]
         current = torch.cuda.current_stream(self.device)
         if not asynchronous:
+            batch.begin()
             self._launch(batch, current)
             batch.finish()
             return DONE
-        # A lone send or receive has a stream for its peer and direction, so that it holds up no other.
+        # A lone send or receive has a stream for its peer and direction, so that it seldom holds up another. torch
+        # hands out the same 32 streams in turn, so two lanes may still share one.
         first = batch.calls[0]
         side = self._stream((first.name, first.peer) if len(batch.calls) == 1 and first.peer is not None else None)
         side.wait_stream(current)
         loan = _Loan(batch.held, current, side)
+        if batch.first_steps:
+            with torch.cuda.stream(side):
+                batch.begin()
         self._launch(batch, side)
         if batch.last_steps:
             with torch.cuda.stream(side):
@@ -125,7 +135,8 @@ class _Loan:
     """
 
     def __init__(self, tensors: list[Tensor], lender: Stream, borrower: Stream) -> None:
-        self._tensors = tensors
+        # An alias keeps the memory even if the program gives its tensor other `data`.
+        self._tensors = [tensor.detach() for tensor in tensors]
         self._lender = lender
         self._borrower = borrower
 

@@ -66,9 +66,14 @@ class ProcessGroupOxccl(_Base):  # type: ignore[misc]
     # Collectives
 
     def allreduce(self, tensors: _Tensors | Tensor, opts: Any = None) -> Work:
-        tensor = _only(tensors)
+        tensor = self._only(tensors)
         if tensor.is_sparse:
-            sparse.all_reduce(self, tensor, opts)
+            try:
+                sparse.check(tensor, opts)
+            except Exception:
+                self._refuse(tensor.device)
+                raise
+            sparse.all_reduce(self, tensor)
             return Work([tensor])
         dispatcher = self._dispatcher
         # The call whose latency matters most skips the batch, when that would hold nothing but the call.
@@ -79,40 +84,48 @@ class ProcessGroupOxccl(_Base):  # type: ignore[misc]
             and tensor.layout is torch.strided
             and is_direct(tensor)
             and tensor.dtype not in WIDENED
-            and dispatcher.coalescing is None
+            and not dispatcher.coalescing
             and not dispatcher.closed
         ):
             try:
-                dispatcher.cpu.comm.all_reduce(tensor, None, operator(opts, tensor.dtype))
+                op = operator(opts, tensor.dtype)
+            except Exception:
+                self._refuse(_CPU)
+                raise
+            try:
+                dispatcher.cpu.comm.all_reduce(tensor, None, op)
             except oxccl.Error as error:
                 raise failure(error) from error
             return DONE
         return self._collective(tensor, opts, self._translator.all_reduce, tensor, opts)
 
     def reduce(self, tensors: _Tensors | Tensor, opts: Any = None, op: Any = None) -> Work:
-        tensor = _only(tensors)
+        tensor = self._only(tensors)
         reduction = op if isinstance(opts, int) else opts
         return self._collective(tensor, opts, self._translator.reduce, tensor, _root(opts), reduction)
 
     def broadcast(self, tensors: _Tensors | Tensor, opts: Any = None) -> Work:
-        tensor = _only(tensors)
+        tensor = self._only(tensors)
         return self._collective(tensor, opts, self._translator.broadcast, tensor, _root(opts))
 
     def allgather(self, outputs: Sequence[Any], tensors: _Tensors | Tensor, opts: Any = None) -> Work:
-        tensor = _only(tensors)
+        tensor = self._only(tensors)
         return self._collective(tensor, opts, self._translator.all_gather_list, _only_list(outputs), tensor)
 
     def all_gather_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> Work:
         return self._collective(tensor, opts, self._translator.all_gather, output, tensor)
 
     def reduce_scatter(self, outputs: _Tensors | Tensor, tensors: Sequence[Any], opts: Any = None) -> Work:
-        output = _only(outputs)
+        output = self._only(outputs)
         return self._collective(output, opts, self._translator.reduce_scatter_list, output, _only_list(tensors), opts)
 
     def reduce_scatter_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> Work:
         return self._collective(tensor, opts, self._translator.reduce_scatter, output, tensor, opts)
 
     def alltoall(self, outputs: _Tensors, tensors: _Tensors, opts: Any = None) -> Work:
+        if not tensors:
+            self._refuse(outputs[0].device if outputs else None)
+            raise ValueError(f"a list needs one tensor for each of {self.size()} ranks, and has 0")
         return self._collective(tensors[0], opts, self._translator.all_to_all_list, outputs, tensors)
 
     def all_to_all_single(
@@ -121,19 +134,22 @@ class ProcessGroupOxccl(_Base):  # type: ignore[misc]
         return self._collective(tensor, opts, self._translator.all_to_all, output, tensor, output_rows, input_rows)
 
     def gather(self, outputs: Sequence[Any], tensors: _Tensors | Tensor, opts: Any = None) -> Work:
-        tensor = _only(tensors)
+        tensor = self._only(tensors)
         return self._collective(tensor, opts, self._translator.gather_list, _only_list(outputs), tensor, _root(opts))
 
     def gather_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> Work:
         return self._collective(tensor, opts, self._translator.gather, output, tensor, _root(opts))
 
     def scatter(self, outputs: _Tensors | Tensor, tensors: Sequence[Any], opts: Any = None) -> Work:
-        output = _only(outputs)
+        output = self._only(outputs)
         return self._collective(output, opts, self._translator.scatter_list, output, _only_list(tensors), _root(opts))
 
     def barrier(self, opts: Any = None) -> Work:
         """The ranks meet on the CPU, each once its GPU has caught up, since programs time their kernels that way."""
         dispatcher = self._dispatcher
+        if dispatcher.own_coalescing() is not None:
+            self._refuse(_CPU)
+            raise failure("a barrier cannot be part of a batch of calls, or follow one that an exception cut short")
         if dispatcher.cuda is not None and not dispatcher.closed:
             try:
                 dispatcher.cuda.synchronize()
@@ -178,7 +194,7 @@ class ProcessGroupOxccl(_Base):  # type: ignore[misc]
 
     def allgather_coalesced(self, outputs: Sequence[_Tensors], tensors: _Tensors, opts: Any = None) -> Work:
         # Here torch has one list for each rank.
-        return self._several(opts, self._translator.all_gather_list, [list(zip(*outputs, strict=True)), tensors])
+        return self._several(opts, self._translator.all_gather_list, [zip(*outputs, strict=True), tensors])
 
     # The names that torch 2.11 uses.
     _allgather_base = all_gather_single
@@ -190,16 +206,16 @@ class ProcessGroupOxccl(_Base):  # type: ignore[misc]
     # Sends and receives
 
     def send(self, tensors: _Tensors, dstRank: int, tag: int = 0) -> Work:
-        return self._transfer(self._translator.send, _only(tensors), dstRank, tag)
+        return self._transfer(self._translator.send, self._only(tensors, collective=False), dstRank, tag)
 
     def recv(self, tensors: _Tensors, srcRank: int, tag: int = 0) -> Work:
-        return self._transfer(self._translator.recv, _only(tensors), srcRank, tag)
+        return self._transfer(self._translator.recv, self._only(tensors, collective=False), srcRank, tag)
 
     def recv_anysource(self, tensors: _Tensors, tag: int = 0) -> NoReturn:
         raise NotImplementedError("oxccl, like NCCL, cannot receive from just any rank: name the source")
 
     def _start_coalescing(self, device: torch.device) -> None:
-        self._dispatcher.start_coalescing(torch.device(device))
+        self._dispatcher.start_coalescing(torch.device(device), callers.watch_block())
 
     def _end_coalescing(self, device: torch.device) -> Work:
         return self._dispatcher.end_coalescing()
@@ -318,7 +334,7 @@ class ProcessGroupOxccl(_Base):  # type: ignore[misc]
     def _collective(self, like: Tensor, opts: Any, translate: Callable[..., None], *arguments: Any) -> Work:
         return self._call(like.device, getattr(opts, "asyncOp", True), translate, arguments, collective=True)
 
-    def _several(self, opts: Any, translate: Callable[..., None], columns: list[Sequence[Any]], *rest: Any) -> Work:
+    def _several(self, opts: Any, translate: Callable[..., None], columns: list[Any], *rest: Any) -> Work:
         def translate_all(batch: Batch) -> None:
             for row in zip(*columns, strict=True):
                 translate(batch, *row, *rest)
@@ -327,10 +343,10 @@ class ProcessGroupOxccl(_Base):  # type: ignore[misc]
 
     def _transfer(self, translate: Callable[..., None], tensor: Tensor, peer: int, tag: int) -> Work:
         rank = self._rendezvous.rank
-        transfers = callers.transfers_in_batch() if self._dispatcher.coalescing is None else None
+        transfers = callers.transfers_in_batch() if self._dispatcher.own_coalescing() is None else None
         # On the CPU they move independently, but a send to oneself must start together with its receive.
         if transfers and (tensor.is_cuda or any(transfer.group_peer == rank for transfer in transfers)):
-            self._dispatcher.start_coalescing(tensor.device, len(transfers))
+            self._dispatcher.start_coalescing(tensor.device, callers.watch_transfers(), len(transfers))
         return self._call(tensor.device, True, translate, (tensor, peer, tag), collective=False)
 
     def _call(
@@ -344,9 +360,7 @@ class ProcessGroupOxccl(_Base):  # type: ignore[misc]
         try:
             work = self._dispatcher.call(device, asynchronous, translate, *arguments, collective=collective)
         except Exception:
-            # An exception that leaves `_coalescing_manager` leaves the group marked, and torch would then put every
-            # later all-reduce on a list that nobody runs.
-            dist.distributed_c10d._world.pg_coalesce_state.pop(self, None)
+            self._unmark()
             raise
         # Compiled code finds the work of a call that was started outside it by its tensors.
         if asynchronous and _allow_inflight_collective_as_graph_input():
@@ -354,18 +368,28 @@ class ProcessGroupOxccl(_Base):  # type: ignore[misc]
                 _register_work(tensor, work)
         return work
 
+    def _only(self, tensors: _Tensors | Tensor, collective: bool = True) -> Tensor:
+        """torch passes a list of one, from the time when a rank could have several GPUs."""
+        if isinstance(tensors, Tensor):
+            return tensors
+        if len(tensors) != 1:
+            self._refuse(tensors[0].device if tensors else None, collective)
+            raise ValueError(f"a call takes one tensor from each rank, not {len(tensors)}")
+        return tensors[0]
 
-def _only(tensors: _Tensors | Tensor) -> Tensor:
-    """torch passes a list of one, from the time when a rank could have several GPUs."""
-    if isinstance(tensors, Tensor):
-        return tensors
-    if len(tensors) != 1:
-        raise ValueError(f"a call takes one tensor from each rank, not {len(tensors)}")
-    return tensors[0]
+    def _refuse(self, device: torch.device | None, collective: bool = True) -> None:
+        """For a call that is about to fail without having reached the dispatcher."""
+        self._unmark()
+        self._dispatcher.refuse(device, collective)
+
+    def _unmark(self) -> None:
+        # An exception that leaves `_coalescing_manager` leaves the group marked, and torch would then put every later
+        # all-reduce on a list that nobody runs.
+        dist.distributed_c10d._world.pg_coalesce_state.pop(self, None)
 
 
 def _only_list(lists: Sequence[Any]) -> _Tensors:
-    """The same for a list of tensors, which only the root may have."""
+    """torch wraps a list of tensors, which only the root may have, in a list of one too."""
     only: _Tensors = lists[0] if len(lists) == 1 and not isinstance(lists[0], Tensor) else lists
     return only
 

@@ -9,10 +9,13 @@ from torch import Tensor
 from .operators import operator
 
 
-def all_reduce(group: dist.ProcessGroup, tensor: Tensor, options: Any) -> None:
-    """Gather every rank's entries and add them up. It blocks, since the second step's sizes come from the first."""
+def check(tensor: Tensor, options: Any) -> None:
     if operator(options, tensor.dtype) != "sum":
         raise ValueError("sparse tensors can only be summed")
+
+
+def all_reduce(group: dist.ProcessGroup, tensor: Tensor) -> None:
+    """Gather every rank's entries and add them up. It blocks, since the second step's sizes come from the first."""
     own = tensor.detach().coalesce()
     indices, values = own.indices().T, own.values()
     lengths = _concatenated(group, indices.new_tensor([len(values)]), [1] * group.size()).tolist()
