@@ -220,12 +220,13 @@ def test_the_coalescing_manager_runs_its_calls_with_or_without_a_device(async_op
 def test_a_barrier_holds_everyone_until_the_last_has_come(async_op: bool) -> None:
     marks = [me.folder / f"arrived-{async_op}-{rank}" for rank in me.everyone]
     if me.rank == 0:
+        marks[0].touch()
         early = dist.barrier(async_op=True)
         assert early and not early.is_completed()
     me.meet()
-    marks[me.rank].touch()
     if me.rank == 0:
         assert early and early.wait()
     else:
+        marks[me.rank].touch()
         call(dist.barrier, async_op)
     assert all(mark.exists() for mark in marks)
