@@ -69,6 +69,7 @@ REFUSED = {
     "the array is read-only": lambda comm: comm.all_reduce(read_only(np.zeros(4))),
     "the output is read-only": lambda comm: comm.all_reduce(np.zeros(4), Exported(read_only(np.zeros(4)))),
     "is a list, which has neither": lambda comm: comm.all_reduce([1.0]),
+    "is a masked array": lambda comm: comm.all_reduce(np.ma.masked_less(np.arange(4.0), 2)),
     "holds Python objects": lambda comm: comm.broadcast(np.array([None])),
     "holds Python objects,": lambda comm: comm.broadcast(np.zeros(1, [("a", "f4"), ("b", "O")])),
     "has elements of no bytes": lambda comm: comm.broadcast(np.zeros(3, [])),

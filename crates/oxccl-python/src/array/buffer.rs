@@ -25,6 +25,15 @@ pub(super) fn read(object: &Bound<'_, PyAny>) -> Result<Array, Unfit> {
     })
 }
 
+/// NumPy's own arrays are not of a class made at run time, and so are spared the look-up.
+#[inline]
+pub(super) fn is_masked(object: &Bound<'_, PyAny>) -> bool {
+    let find = || object.py().import("sys")?.getattr("modules")?.get_item("numpy.ma")?.getattr("MaskedArray");
+    // SAFETY: the object keeps its type alive.
+    let flags = unsafe { pyo3::ffi::PyType_GetFlags(object.get_type().as_type_ptr()) };
+    flags & pyo3::ffi::Py_TPFLAGS_HEAPTYPE != 0 && find().and_then(|class| object.is_instance(&class)).unwrap_or(false)
+}
+
 /// Reads a `format` of Python's `struct`. Only little-endian machines are supported.
 #[inline]
 fn element(format: &[u8], bytes: usize) -> Result<ElementType, Unfit> {

@@ -52,6 +52,7 @@ impl Array {
         // SAFETY: the object is alive, and this only looks at its type.
         let has_buffer = unsafe { pyo3::ffi::PyObject_CheckBuffer(object.as_ptr()) } != 0;
         let array = match has_buffer {
+            true if buffer::is_masked(object) => Err("is a masked array; pass its data, or use filled()".into()),
             // An array of JAX's or CuPy's has the protocol, but it fails on a GPU.
             true => buffer::read(object).or_else(|first| {
                 dlpack::read(object, stream).map_err(|second| match second {
