@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use oxccl::cuda::RawStream;
 use oxccl::{Calls, Communicator, Error, Group, RawCall};
-use oxccl_cuda::pointer_info;
+use oxccl_cuda::pointer_info_beside;
 
 use crate::comm::Comm;
 use crate::failure::{Failure, Outcome};
@@ -51,9 +51,13 @@ impl Request {
         event: Event,
     ) -> Outcome<Self> {
         let buffers = engine.examine(&call)?;
-        let is_on_gpu = |address: usize| pointer_info(address as u64).map(|info| info.is_some());
+        let mut known = None;
+        let mut is_on_gpu = |address: usize| {
+            known = pointer_info_beside(address as u64, known)?;
+            Ok::<_, oxccl_cuda::Error>(known.is_some())
+        };
         let on_gpu = comm.device.is_some()
-            && match buffers.map(|buffer| buffer.map(is_on_gpu).transpose()) {
+            && match buffers.map(|buffer| buffer.map(&mut is_on_gpu).transpose()) {
                 [Err(error), _] | [_, Err(error)] => return Err(error.into()),
                 [Ok(Some(input)), Ok(Some(output))] if input != output => {
                     return Err(Failure::argument("one buffer is in CUDA memory and the other in pageable memory"));

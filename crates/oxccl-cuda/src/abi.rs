@@ -17,6 +17,7 @@ pub const CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: u32 = 75;
 pub const CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: u32 = 76;
 pub const CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED: u32 = 3;
 pub const CU_FUNC_ATTRIBUTE_NUM_REGS: u32 = 4;
+pub const CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION: u32 = 6;
 
 pub const CU_STREAM_NON_BLOCKING: u32 = 1;
 pub const CU_STREAM_MEM_OP_WAIT_VALUE_32: u32 = 1;
@@ -24,6 +25,7 @@ pub const CU_STREAM_MEM_OP_WRITE_VALUE_32: u32 = 2;
 pub const CU_STREAM_WAIT_VALUE_GEQ: u32 = 0;
 pub const CU_STREAM_WRITE_VALUE_DEFAULT: u32 = 0;
 pub const CU_EVENT_DISABLE_TIMING: u32 = 2;
+pub const CU_EVENT_RECORD_EXTERNAL: u32 = 1;
 pub const CU_EVENT_WAIT_EXTERNAL: u32 = 1;
 
 pub const CU_STREAM_CAPTURE_MODE_THREAD_LOCAL: u32 = 1;
@@ -112,6 +114,33 @@ impl MemoryOperation {
     }
 }
 
+/// `CUlaunchConfig`.
+#[repr(C)]
+pub struct LaunchConfig {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared_bytes: u32,
+    pub stream: *mut c_void,
+    pub attributes: *const LaunchAttribute,
+    pub attribute_count: u32,
+}
+
+/// `CUlaunchAttribute`, with an integer for its value.
+#[repr(C, align(8))]
+#[derive(Default)]
+pub struct LaunchAttribute {
+    id: u32,
+    after_id: u32,
+    value: u32,
+    after_value: [u32; 15],
+}
+
+impl LaunchAttribute {
+    pub fn new(id: u32, value: u32) -> Self {
+        Self { id, value, ..Self::default() }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -133,5 +162,7 @@ mod tests {
         assert_layout!(AllocationProperties, 32, 8, kind at 0, handle_types at 4, location at 8);
         assert_layout!(AllocationProperties, 32, 8, win32_metadata at 16, flags at 24);
         assert_layout!(MemoryOperation, 48, 8, operation at 0, address at 8, value at 16, flags at 24);
+        assert_layout!(LaunchConfig, 56, 8, block at 12, stream at 32, attributes at 40, attribute_count at 48);
+        assert_layout!(LaunchAttribute, 72, 8, id at 0, value at 8);
     }
 }

@@ -65,7 +65,7 @@ pub struct Capture {
     on_one_thread: PhantomData<*const ()>,
 }
 
-/// The node that [`Capture::record_external`] added to a graph.
+/// The node that [`Capture::record_on_branch`] added to a graph.
 #[derive(Clone, Copy, Debug)]
 pub struct Node {
     capture: u64,
@@ -84,11 +84,16 @@ impl Capture {
         unsafe { self.driver.cuStreamWaitEvent(self.stream, event.handle(), CU_EVENT_WAIT_EXTERNAL) }
     }
 
-    /// Makes each replay record `event` after the stream's work so far, without holding up its later work.
+    /// Makes each replay record `event` here, for work outside the graph. The event must outlive the graph.
+    pub fn record_external(&self, event: &Event) -> Result<()> {
+        // SAFETY: the event is alive.
+        unsafe { self.driver.cuEventRecordWithFlags(event.handle(), self.stream, CU_EVENT_RECORD_EXTERNAL) }
+    }
+
+    /// The same on a branch of the graph, which does not hold up the stream's later work.
     ///
-    /// The first use in a capture adds a node and stores it in `node`. Later uses move that node, which keeps its
-    /// event. The event must outlive the graph.
-    pub fn record_external(&self, event: &Event, node: &mut Option<Node>) -> Result<()> {
+    /// The first use in a capture adds a node and stores it in `node`. Later uses move that node, which keeps its event.
+    pub fn record_on_branch(&self, event: &Event, node: &mut Option<Node>) -> Result<()> {
         let (graph, after) = self.frontier()?;
         if let Some(node) = node.filter(|node| node.capture == self.id) {
             return self.move_behind(graph, node.handle, &after);

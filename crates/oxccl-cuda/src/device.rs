@@ -16,6 +16,12 @@ pub fn device_count() -> Result<usize> {
     if count > 0 { Ok(count as usize) } else { Err(Error::NoDevice) }
 }
 
+/// How many hardware queues the driver gives a context. Streams share them, and so do the branches of graphs.
+pub fn hardware_queues() -> usize {
+    let asked = std::env::var("CUDA_DEVICE_MAX_CONNECTIONS").ok().and_then(|count| count.parse().ok());
+    asked.filter(|count| (1..=32).contains(count)).unwrap_or(8)
+}
+
 /// The ordinal that `cudaGetDevice` would give: that of this thread's context, or else 0.
 pub fn current_device() -> Result<usize> {
     let (driver, count) = (driver()?, device_count()?);

@@ -84,6 +84,7 @@ functions! {
     cuEventCreate(event: *mut Handle, flags: u32);
     cuEventDestroy_v2(event: Handle);
     cuEventRecord(event: Handle, stream: RawStream);
+    cuEventRecordWithFlags(event: Handle, stream: RawStream, flags: u32);
     cuEventSynchronize(event: Handle);
     cuEventQuery(event: Handle);
 
@@ -136,10 +137,7 @@ functions! {
     cuModuleGetFunction(function: *mut Handle, module: Handle, name: *const c_char);
     cuFuncGetAttribute(value: *mut i32, attribute: u32, function: Handle);
     cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks: *mut i32, function: Handle, threads: i32, shared: usize);
-    cuLaunchKernel(
-        function: Handle, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32, block_z: u32,
-        shared: u32, stream: RawStream, params: *mut *mut c_void, extra: *mut *mut c_void
-    );
+    cuLaunchKernelEx(config: *const LaunchConfig, function: Handle, params: *mut *mut c_void, extra: *mut *mut c_void);
 }
 
 /// The process's driver. The first call loads and initialises it, and its outcome stands.

@@ -32,14 +32,14 @@ mod stream;
 mod vmm;
 
 pub use capture::{Capture, Node, RelaxedCapture};
-pub use device::{ContextGuard, Device, current_device, device_count};
+pub use device::{ContextGuard, Device, current_device, device_count, hardware_queues};
 pub use error::{Error, Result, Version};
 pub use event::Event;
 pub use graph::Graph;
 pub use ipc::{IpcMapping, ipc_export};
 pub use memory::{HostRegistration, Memory, Region};
 pub use module::{Function, Module};
-pub use pointer::{MemoryType, PointerInfo, pointer_info};
+pub use pointer::{MemoryType, PointerInfo, pointer_info, pointer_info_beside};
 pub use stream::{RawStream, Stream};
 pub use vmm::{GuardedMemory, SharedMemory};
 

@@ -4,8 +4,8 @@ use std::ffi::{CString, c_void};
 use std::ptr;
 use std::sync::Arc;
 
-use crate::abi::Handle;
-use crate::{Device, Error, RawStream, Result};
+use crate::abi::{CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, Handle, LaunchAttribute, LaunchConfig};
+use crate::{Device, Error, RawStream, Result, Version};
 
 /// Code loaded on one device.
 ///
@@ -78,12 +78,34 @@ impl Function {
     /// `params` must point to one value of the right type for each of the kernel's parameters; they are copied before
     /// this returns. Whatever the kernel touches must be its to touch until it ends.
     pub unsafe fn launch(&self, grid: u32, threads: u32, stream: RawStream, params: &[*const c_void]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.launch_early_if(false, (grid, threads), stream, params) }
+    }
+
+    /// The same, but one that `is_early` may start before the kernel ahead of it has ended, if the driver can capture that.
+    ///
+    /// # Safety
+    /// As for [`Self::launch`]. An early kernel runs `griddepcontrol.wait` before it touches any memory.
+    pub unsafe fn launch_early_if(
+        &self,
+        is_early: bool,
+        (grid, threads): (u32, u32),
+        stream: RawStream,
+        params: &[*const c_void],
+    ) -> Result<()> {
         let device = &self.module.device;
         let _context = device.enter()?;
         let params = if params.is_empty() { ptr::null_mut() } else { params.as_ptr().cast_mut().cast() };
-        // SAFETY: the caller vouches for the parameters, which the driver only reads.
-        unsafe {
-            device.driver().cuLaunchKernel(self.handle, grid, 1, 1, threads, 1, 1, 0, stream, params, ptr::null_mut())
-        }
+        let early = LaunchAttribute::new(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 1);
+        let config = LaunchConfig {
+            grid: [grid, 1, 1],
+            block: [threads, 1, 1],
+            shared_bytes: 0,
+            stream: stream.0,
+            attributes: &early,
+            attribute_count: (is_early && device.driver().version >= Version { major: 12, minor: 3 }).into(),
+        };
+        // SAFETY: the caller vouches for the parameters. The driver only reads them and the configuration.
+        unsafe { device.driver().cuLaunchKernelEx(&config, self.handle, params, ptr::null_mut()) }
     }
 }

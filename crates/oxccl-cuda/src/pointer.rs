@@ -32,6 +32,14 @@ pub struct PointerInfo {
     pub range_size: usize,
 }
 
+/// Like [`pointer_info`], but without a driver call if `address` is in the plain allocation that is `known` already.
+pub fn pointer_info_beside(address: u64, known: Option<PointerInfo>) -> Result<Option<PointerInfo>> {
+    match known {
+        Some(info) if info.ipc_capable && address.wrapping_sub(info.range_start) < info.range_size as u64 => Ok(known),
+        _ => pointer_info(address),
+    }
+}
+
 /// Describes `address` with one driver call, or gives `None` if CUDA does not know it. Needs no current context.
 pub fn pointer_info(address: u64) -> Result<Option<PointerInfo>> {
     // The flags start at zero, so they read the same whether the driver stores one byte or four.

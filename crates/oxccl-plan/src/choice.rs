@@ -133,7 +133,10 @@ impl Chooser {
     /// GPUs whose links `direct` does not crowd, and where the ring is all that is allowed.
     #[inline]
     pub fn by_rule(&self, kind: Kind, bytes: usize, medium: Medium) -> Option<Schedule> {
-        let slices = || Schedule::DirectSliced.serves(kind) && medium.slicing_pays(bytes, self.model.hosts.ranks());
+        // Its one message then takes all the slots, so slices would only double the waits.
+        let fills_slots = medium == Medium::WaitingGpu && kind == Kind::AllReduce;
+        let pays = || !fills_slots && medium.slicing_pays(bytes, self.model.hosts.ranks());
+        let slices = || Schedule::DirectSliced.serves(kind) && pays();
         match self.rules[medium as usize][kind as usize] {
             Rule::Ring => Some(Schedule::Ring),
             Rule::Model => None,

@@ -28,6 +28,9 @@ pub struct Plan {
     pub lends_in_place: bool,
     /// Whether this is true of every rank: it sends one message, the same to all others, and gets one from each.
     pub is_exchange: bool,
+    /// Whether this is true of every rank: it first sends parts of its input, at most one to each peer, and then only
+    /// copies or folds into its output what has come and its own part.
+    pub is_one_hop: bool,
     /// Where a float average divides.
     pub divides: Divides,
     /// What sizes the call's chunks.
@@ -230,6 +233,7 @@ impl Plan {
             phases,
             lends_in_place: true,
             is_exchange: false,
+            is_one_hop: false,
             divides: Divides::AtFinish,
             needs: Needs::plain(peers),
         }

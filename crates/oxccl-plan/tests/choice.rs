@@ -91,13 +91,14 @@ fn one_host_in_shared_memory_stays_direct_and_never_goes_back_to_one_step() {
 
 #[test]
 fn slicing_starts_later_where_a_step_costs_more_and_never_on_one_rank() {
-    let first_sliced = |ranks, medium| {
+    let first_sliced = |kind, ranks, medium| {
         let chooser = chooser(&ordinary(1, ranks), true);
-        sizes().find(|&bytes| choose(&chooser, AllReduce, bytes, medium) == Schedule::DirectSliced)
+        sizes().find(|&bytes| choose(&chooser, kind, bytes, medium) == Schedule::DirectSliced)
     };
-    let [host, linked, one, waiting] = MEDIA.map(|medium| first_sliced(8, medium).unwrap());
+    let [host, linked, one, waiting] = MEDIA.map(|medium| first_sliced(Kind::Reduce, 8, medium).unwrap());
     assert!(64 < host && host < linked && linked < one && one < waiting);
-    assert_eq!(MEDIA.map(|medium| first_sliced(1, medium)), [None; 4]);
+    assert_eq!(MEDIA.map(|medium| first_sliced(AllReduce, 8, medium)), [Some(host), Some(linked), Some(one), None]);
+    assert_eq!(MEDIA.map(|medium| first_sliced(AllReduce, 1, medium)), [None; 4]);
 }
 
 #[test]

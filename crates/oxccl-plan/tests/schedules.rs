@@ -278,3 +278,22 @@ fn in_an_exchange_every_rank_sends_one_message_to_all_and_gets_one_from_each() {
     }
     assert!(exchanges > 0);
 }
+
+#[test]
+fn in_one_hop_every_rank_sends_from_its_input_and_then_only_fills_its_output() {
+    let mut hops = 0;
+    for (&schedule, ranks) in Schedule::ALL.iter().flat_map(|schedule| (2..=9).map(move |ranks| (schedule, ranks))) {
+        let all = kinds(schedule).map(|kind| plans(schedule, kind, &Hosts::single(ranks), ranks - 1));
+        for plan in all.filter(|plans| plans.iter().any(|plan| plan.is_one_hop)).flatten() {
+            let sends = plan.phases[0].iter().all(|step| step.copies_input() && !step.keep);
+            let (sending, filling) = plan.phases.split_at(sends.into());
+            let mut receivers: Vec<_> = sending.iter().flatten().flat_map(|step| &step.receivers).collect();
+            receivers.sort_unstable();
+            let fills = filling.iter().flatten().all(|step| step.keep && step.receivers.is_empty());
+            let sends_once = receivers.is_sorted_by(|a, b| a < b);
+            assert!(plan.is_one_hop && filling.len() <= 1 && fills && sends_once, "{schedule:?}: {plan:?}");
+            hops += 1;
+        }
+    }
+    assert!(hops > 0);
+}

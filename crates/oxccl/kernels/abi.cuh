@@ -26,13 +26,26 @@ constexpr u32 PACKETS_HELD = 8;
 
 // ---- The parameters: a Launch, then its lanes, their tasks, and those tasks' steps.
 
-constexpr u32 SHORT_WORDS = 29;
+constexpr u32 SHORT_WORDS = 34;
 constexpr u32 SMALL_WORDS = 320;
 constexpr u32 LARGE_WORDS = 4000;
 
-// Whether a run goes on where the run before it stopped, or starts the tasks, or first tries a quicker way for its only
-// task. The last two are for `execute_short` alone.
-enum Start : u8 { RESUMED, AFRESH, BY_OFFER, BY_SLOTS, BY_PACKETS };
+// Whether a run goes on where the run before it stopped, or starts the tasks, or first tries a quicker way: for its only
+// task, or with BY_TRANSFERS for each brief lane. `execute_large` lacks the last three.
+enum Start : u8 { RESUMED, AFRESH, BY_OFFER, BY_SLOTS, BY_PACKETS, BY_TRANSFERS };
+
+// With BY_PACKETS, what the task's steps come to. Rank r's part of a buffer lies r strides into it.
+struct Hop {
+    const char* input;
+    char* output;
+    u32 input_stride;
+    u32 output_stride;
+    u32 bytes;     // In a part.
+    u8 receivers;  // One bit for each peer that gets its part of the input.
+    u8 sources;    // One for each rank whose part goes into the output, which may be this one.
+    u8 folds;
+    u8 posting_steps;
+};
 
 struct alignas(8) Launch {
     u16 lanes;
@@ -40,6 +53,7 @@ struct alignas(8) Launch {
     u16 stripes;  // Of all lanes together.
     Start start;
     u8 last;  // This run polls until the tasks have ended.
+    Hop hop;
 };
 
 enum LaneKind : u8 { COLLECTIVES, SENDS, RECEIVES };
@@ -48,8 +62,8 @@ enum LaneKind : u8 { COLLECTIVES, SENDS, RECEIVES };
 struct Lane {
     char* scratch;
     u32 slots;  // Where this lane's slots start in the scratch.
-    u32 slot_bytes;
-    u16 slots_per_stripe;
+    u32 stripe_bytes;  // From one stripe's slots to the next one's.
+    u16 is_brief;  // Its only task is a send or a receive with one chunk for each stripe, and no loan.
     u16 first_task;
     u16 tasks;
     u16 stripes;
@@ -59,7 +73,7 @@ struct Lane {
     u8 rank;
     u16 ranks;
     u8 rings;    // Peers' streams may be waiting, rather than their kernels.
-    u8 one_gpu;  // All ranks are in this process and on this GPU.
+    u8 one_gpu;  // All ranks are in this process and on this GPU, so fences need reach no further.
 };
 
 // The one kind of call that the kernel tells from the others.
@@ -75,6 +89,8 @@ struct Task {
     u64 scalar;  // With BY_OFFER, the bytes in each block's part instead.
     u32 other_calls;  // With the head's counts, this makes a collective's number.
     u32 chunk_bytes;
+    u32 slot_bytes;
+    u32 unused;
     u16 first_step;
     u16 steps;
     u16 stripes;
@@ -162,7 +178,8 @@ struct Ledger {
     Doubt doubt;
 };
 
-// ---- A rank's scratch, which its peers map: a Head, a Port for each stripe and rank, packets, registers, then slots.
+// ---- A rank's scratch, which its peers map: a Head, a Port for each stripe and rank, packets, then each lane's slots. A
+// stripe's registers follow its slots for collectives.
 
 struct Window {
     u64 base;
@@ -181,8 +198,8 @@ struct Directory {
     u64 scratch_bytes;
     u32 packets;       // Where they start in the scratch.
     u32 packet_bytes;  // For one message. With 0, no packets are sent.
-    u32 registers;
-    u32 register_bytes;  // For one stripe. Pre-multiplied input and unpacked messages lie at their start.
+    u32 registers;     // The first stripe's. Pre-multiplied input and unpacked messages lie at their start.
+    u32 unused;
     char* scratch[MAX_RANKS];
 };
 
@@ -224,6 +241,7 @@ struct alignas(64) Seat {
     // For each peer whose message, or whose release, the stripe waits for: one more than the lane whose bell to ring.
     u8 wants[2][MAX_RANKS];
     Cursor cursor;
+    u32 slot_bytes;  // Of the task that last filled a slot.
 };
 
 struct Port {

@@ -160,10 +160,10 @@ __device__ __forceinline__ void ring() {
 
 // Whether a loan may be read now. A lender in this process that fails then waits for `stop_borrowing`: the fence pairs
 // with that of `revoke_loans`. One in another process need not, as we have our own mapping of its buffer.
-__device__ __forceinline__ bool start_borrowing(Scope scope = SYSTEM) {
+__device__ __forceinline__ bool start_borrowing() {
     if (!is_in_process(place())) return true;
     store_relaxed(&stripe.far_ends[place()]->borrowing, 1);
-    full_fence(scope);
+    full_fence(scope_of(stripe.lane));
     return !load_relaxed(&stripe.own_ends[place()]->revoked);
 }
 

@@ -5,15 +5,33 @@
 
 #include "offer.cuh"
 #include "shortcut.cuh"
+#include "transfer.cuh"
 
 // A block with one stripe polls this often, about half a millisecond, between looks at the failure flags.
 constexpr u32 TRIES = 1024;
+
+__device__ __forceinline__ Outcome wait_for_releases() {
+    return wait(has_edge(stripe.lane) && role() == SENDER, [] { return has_outstanding_at_most(0); });
+}
+
+// Where streams wait, tasks divide a stripe's room into slots of two sizes. Before it is divided anew, it must be empty.
+__device__ __forceinline__ Outcome divide_slots() {
+    u32& slot_bytes = seat_of(stripe.lane, stripe.index).slot_bytes;
+    if (slot_bytes == stripe.task.slot_bytes) return DONE;
+    const Outcome outcome = wait_for_releases();
+    if (outcome == DONE && thread() == 0) slot_bytes = stripe.task.slot_bytes;
+    return outcome;
+}
 
 // Runs the stripe's task from the cursor until it is done, or has to wait for longer than the stripe's patience.
 __device__ __forceinline__ Outcome run_task() {
     // The threads that have edges go straight on.
     if (role() >= PREPARER && stripe.lane.kind == COLLECTIVES && stripe.index == 0) note_collective();
     if (stripe.offers && !offer::make()) return FAILED;
+    if (stripe.lane.rings && stripe.lane.kind == COLLECTIVES) {
+        const Outcome outcome = divide_slots();
+        if (outcome != DONE) return outcome;
+    }
     for (;; cursor() = {cursor().round + 1, cursor().task, 0}) {
         const u64 offset = phase::offset();
         if (offset >= stripe.task.longest_slice && offset != 0) break;
@@ -23,7 +41,7 @@ __device__ __forceinline__ Outcome run_task() {
         }
     }
     if (!stripe.task.lends) return DONE;
-    const Outcome outcome = wait(has_edge(stripe.lane) && role() == SENDER, [] { return has_outstanding_at_most(0); });
+    const Outcome outcome = wait_for_releases();
     if (stripe.offers) tell_host();
     return outcome;
 }
@@ -91,30 +109,41 @@ __device__ __forceinline__ bool may_wait_in_vain(const Lane* lanes, u32 count) {
     return awaited && thread() < lanes->ranks && is_gone(*lanes, thread());
 }
 
+// The lane of the launch's stripe `index`, which becomes its index in that lane.
+__device__ __forceinline__ const Lane& find_lane(const Lane* lane, u32& index) {
+    while (index >= lane->stripes) index -= lane++->stripes;
+    return *lane;
+}
+
 template <bool HAS_SHORTCUTS>
 __device__ __forceinline__ void execute(const Launch& launch) {
     const Lane* lanes = reinterpret_cast<const Lane*>(&launch + 1);
     const Task* tasks = reinterpret_cast<const Task*>(lanes + launch.lanes);
     const Step* steps = reinterpret_cast<const Step*>(tasks + launch.tasks);
 
-    u8 steps_done = 0;
-    if constexpr (HAS_SHORTCUTS) {
-        // With one lane and one task, all three are at known places.
-        const Task* task = reinterpret_cast<const Task*>(lanes + 1);
-        steps_done = shortcut::take(launch.start, *lanes, *task, reinterpret_cast<const Step*>(task + 1), TRIES);
-        if (steps_done == 2 && gridDim.x == 1) return;
-    }
+    await_kernel_ahead();
 
     const bool stays = launch.last && launch.stripes <= gridDim.x;
-    Ending ending = {steps_done != 2, false};
+    u8 steps_done = 0;
+    if constexpr (HAS_SHORTCUTS) {
+        steps_done = shortcut::take(launch, TRIES);
+        if (launch.start == BY_TRANSFERS && stays) {
+            u32 index = blockIdx.x;
+            const Lane& lane = find_lane(lanes, index);
+            const Task& task = tasks[lane.first_task];
+            if (lane.is_brief && transfer(lane, index, task, steps[task.first_step], TRIES)) steps_done = ALL_STEPS;
+        }
+        if (steps_done == ALL_STEPS && gridDim.x == 1) return;
+    }
+
+    Ending ending = {steps_done != ALL_STEPS, false};
     for (u32 pass = 0; ending.blocked && (launch.last || pass == 0); ++pass) {
         const bool attentive = stays || pass % TRIES == TRIES - 1;
         const Patience patience = {u16(stays ? TRIES : 1), attentive, u8(launch.last ? 0 : lanes->index + 1)};
         ending.blocked = false;
         for (u32 at = blockIdx.x; at < launch.stripes; at += gridDim.x) {
-            const Lane* lane = lanes;
             u32 index = at;
-            while (index >= lane->stripes) index -= lane++->stripes;
+            const Lane* lane = &find_lane(lanes, index);
             cursor() = {0, 0, steps_done};
             if (launch.start == RESUMED || pass != 0) cursor() = seat_of(*lane, index).cursor;
             if (cursor().task == lane->tasks) continue;
@@ -156,7 +185,7 @@ __device__ __forceinline__ void execute(const Launch& launch) {
 template <u32 WORDS>
 struct Parameters {
     Launch launch;
-    u64 rest[WORDS - 1];
+    u64 rest[WORDS - sizeof(Launch) / 8];
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS, 4)
@@ -166,7 +195,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4)
 
 extern "C" __global__ void __launch_bounds__(THREADS, 4)
     execute_small(const __grid_constant__ Parameters<SMALL_WORDS> parameters) {
-    execute<false>(parameters.launch);
+    execute<true>(parameters.launch);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 4)

@@ -14,8 +14,6 @@ __shared__ char* outputs[FEW_RANKS];
 
 __device__ __forceinline__ bool has_peer() { return has_edge(stripe.lane) && place() != stripe.lane.rank; }
 
-__device__ __forceinline__ Scope scope() { return stripe.lane.one_gpu ? THIS_GPU : SYSTEM; }
-
 // The first step has the same slice of both buffers.
 __device__ __forceinline__ u64 input() {
     return reinterpret_cast<u64>(stripe.steps[0].input) - (stripe.steps[0].output - stripe.task.output);
@@ -39,7 +37,7 @@ __device__ __forceinline__ Outcome exchange() {
             has_offered = true;
         }
         // Borrowing takes about as long as the peer's offer does to come, so it starts now.
-        if (start_borrowing(scope())) return true;
+        if (start_borrowing()) return true;
         stop_borrowing();
         return false;
     };
@@ -78,7 +76,7 @@ __device__ __forceinline__ bool make() {
         tell_host();
     }
     if (has_peer() && role() == RECEIVER) {
-        if (is_taken) fence(scope());
+        if (is_taken) fence(scope_of(lane));
         stop_borrowing();
         if (is_taken) release(lane, stripe.index);
     }

@@ -59,3 +59,18 @@ __device__ __forceinline__ void full_fence(Scope scope = SYSTEM) {
     if (scope == SYSTEM) asm volatile("fence.sc.sys;" : : : "memory");
     else asm volatile("fence.sc.gpu;" : : : "memory");
 }
+
+// A launch may start before the kernel ahead of it has ended. This waits for that, and for all that it wrote.
+__device__ __forceinline__ void await_kernel_ahead() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" : : : "memory");
+#endif
+}
+
+// Lets such a launch start behind this one. Its blocks take room on the GPU, so this block must need no more from peers.
+// Behind many blocks they would be placed unevenly, which costs more than it saves.
+__device__ __forceinline__ void admit_kernel_behind() {
+#if __CUDA_ARCH__ >= 900
+    if (gridDim.x <= 32) asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}

@@ -27,6 +27,16 @@ __device__ __forceinline__ void store(char* to, u64 data, u32 flag) {
                  : "memory");
 }
 
+// Loads a packet's data if it is `present`, without a branch, and otherwise gives `filler` in each word.
+__device__ __forceinline__ u64 load_data_if(bool present, const char* from, u32 filler) {
+    u64 data = u64(filler) << 32 | filler;
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.u64 %0, [%1]; }"
+                 : "+l"(data)
+                 : "l"(from), "r"(u32(present))
+                 : "memory");
+    return data;
+}
+
 struct Packet {
     u64 halves[2];
 

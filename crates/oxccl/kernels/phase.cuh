@@ -16,7 +16,8 @@ __shared__ u64 outgoing[MAX_RANKS];
 
 // Of a step's slots, the one that its last message but one was in. Every edge with room has released that.
 __device__ __forceinline__ u32 next_slot_offset(const Step& step) {
-    return slot_offset(stripe.lane, stripe.index, step.slot + stripe.counts[SENDER][step.target] % EDGE_DEPTH);
+    const u32 slot = step.slot + stripe.counts[SENDER][step.target] % EDGE_DEPTH;
+    return slot_offset(stripe.lane, stripe.task, stripe.index, slot);
 }
 
 // The phase that the cursor is at.
@@ -183,7 +184,7 @@ __device__ __forceinline__ Outcome run() {
         __syncthreads();
         lost = false;
         if (borrows() || (role() == SENDER && step_on_edge[thread()] != NO_STEP)) {
-            fence();
+            fence(scope_of(stripe.lane));
             lost = borrows() && !stop_borrowing();
         }
         lost = __syncthreads_or(lost);

@@ -34,9 +34,12 @@ __device__ __forceinline__ Seat& seat_of(const Lane& lane, u32 stripe) {
     return port_of(lane, stripe, lane.scratch, lane.peer).seats[lane.kind == RECEIVES];
 }
 
-__device__ __forceinline__ u32 slot_offset(const Lane& lane, u32 stripe, u32 slot) {
-    return lane.slots + (stripe * lane.slots_per_stripe + slot) * lane.slot_bytes;
+__device__ __forceinline__ u32 slot_offset(const Lane& lane, const Task& task, u32 stripe, u32 slot) {
+    return lane.slots + stripe * lane.stripe_bytes + slot * task.slot_bytes;
 }
+
+// Of the fences between the lane's ranks.
+__device__ __forceinline__ Scope scope_of(const Lane& lane) { return lane.one_gpu ? THIS_GPU : SYSTEM; }
 
 __device__ __forceinline__ u32* bell_of(const Lane& lane, u32 rank, u32 index) {
     const Directory& directory = head_of(lane).directory;
@@ -136,7 +139,7 @@ __device__ __forceinline__ void enter_stripe(const Lane& lane, u32 index, Patien
         stripe.ledger = head.directory.ledger;
         stripe.in_process = head.directory.in_process;
         stripe.scratch_bytes = head.directory.scratch_bytes;
-        stripe.registers = lane.scratch + head.directory.registers + index * head.directory.register_bytes;
+        stripe.registers = lane.scratch + head.directory.registers + index * lane.stripe_bytes;
     }
 }
 

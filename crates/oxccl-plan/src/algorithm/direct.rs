@@ -54,7 +54,8 @@ pub(super) fn plan(kind: Kind, sliced: bool, rank: usize, hosts: &Hosts, root: u
         false => Divides::OnInput,
     };
     let is_exchange = matches!(kind, Kind::AllGather | Kind::Barrier) || (kind == Kind::AllReduce && !sliced);
-    Plan { slices, phases, lends_in_place, is_exchange, divides, needs }
+    let is_one_hop = !sliced && needs.scratch == 0;
+    Plan { slices, phases, lends_in_place, is_exchange, is_one_hop, divides, needs }
 }
 
 /// Folds one slice of all ranks: the steps that close each host, if any, and the last step.

@@ -79,6 +79,7 @@ impl Hierarchy {
             phases: draft.finish(needs.bundle),
             lends_in_place,
             is_exchange: false,
+            is_one_hop: false,
             divides,
             needs,
         }

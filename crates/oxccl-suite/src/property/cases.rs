@@ -131,6 +131,25 @@ impl Generator {
         cases
     }
 
+    /// The other calls that it pushes in packets, and the sends that it runs in straight-line code. As above, half have all
+    /// buffers aligned.
+    pub fn single_hops(&mut self) -> Vec<Case> {
+        let mut cases = Vec::new();
+        for kind in kinds().filter(|&kind| kind != Kind::AllReduce && !kind.is_uneven()) {
+            let most = switches::packets(self.ranks);
+            for bytes in [16, 2 << 10, (6 << 10) + 16, 64 << 10, most, most + 16] {
+                let summed = [DataType::F32, DataType::F16, DataType::Bf16];
+                let data_type = self.random.pick(if kind.reduces() { &summed } else { DataType::ALL });
+                let mut case = self.case(kind, data_type, bytes / data_type.size());
+                if kind.reduces() {
+                    case.call.operator = self.random.pick(&[Operator::Sum, Operator::Sum, Operator::Avg]);
+                }
+                cases.extend([case.clone().aligned(), case]);
+            }
+        }
+        cases
+    }
+
     /// A few calls beyond the last switch.
     pub fn largest(&mut self) -> Vec<Case> {
         use Kind::*;

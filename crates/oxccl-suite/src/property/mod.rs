@@ -113,6 +113,8 @@ fn on_gpu() -> Vec<Test> {
         let sums = Pass { sweep: Nothing, switches: Nothing, extra: Some(Generator::common_sums), ..DIRECT };
         let passes = [sums, graphs(Pass { zero_copy: if ranks == 3 { OddRanks } else { Nobody }, ..sums })];
         tests.push(test(&matches("common_sums"), Threads(ranks), &passes));
+        let hops = Pass { extra: Some(Generator::single_hops), ..sums };
+        tests.push(test(&matches("single_hops"), Threads(ranks), &[hops, graphs(Pass { zero_copy: Nobody, ..hops })]));
     }
     let forced = |schedule| Pass { choice: Choice::Forced(schedule), ..DIRECT };
     let [butterfly, halving, tree, sliced_tree] =

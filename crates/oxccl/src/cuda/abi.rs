@@ -16,6 +16,7 @@ pub(super) const AFRESH: u8 = 1;
 pub(super) const BY_OFFER: u8 = 2;
 pub(super) const BY_SLOTS: u8 = 3;
 pub(super) const BY_PACKETS: u8 = 4;
+pub(super) const BY_TRANSFERS: u8 = 5;
 
 pub(super) const FEW_RANKS: usize = 8;
 pub(super) const PACKET_ROW: usize = 2048;
@@ -90,18 +91,30 @@ macro_rules! shared_structures {
 pub(super) use shared_structures;
 
 shared_structures! {
+    Hop {
+        input: u64,
+        output: u64,
+        input_stride: u32,
+        output_stride: u32,
+        bytes: u32,
+        receivers: u8,
+        sources: u8,
+        folds: u8,
+        posting_steps: u8,
+    }
     Launch {
         lanes: u16,
         tasks: u16,
         stripes: u16,
         start: u8,
         last: u8,
+        hop: Hop,
     }
     Lane {
         scratch: u64,
         slots: u32,
-        slot_bytes: u32,
-        slots_per_stripe: u16,
+        stripe_bytes: u32,
+        is_brief: u16,
         first_task: u16,
         tasks: u16,
         stripes: u16,
@@ -122,6 +135,8 @@ shared_structures! {
         scalar: u64,
         other_calls: u32,
         chunk_bytes: u32,
+        slot_bytes: u32,
+        unused: u32,
         first_step: u16,
         steps: u16,
         stripes: u16,
@@ -161,7 +176,7 @@ shared_structures! {
         packets: u32,
         packet_bytes: u32,
         registers: u32,
-        register_bytes: u32,
+        unused: u32,
         scratch: [u64; MAX_GPU_RANKS],
     }
     Head {
@@ -209,8 +224,8 @@ mod tests {
         }
         constants!(THREADS PROCESS_WINDOW FIRST_REGISTERED_WINDOW WINDOWS COLLECTIVES SENDS RECEIVES);
         constants!(READS_INPUT WRITES_OUTPUT FOLDS DIVIDES SCALES SMALL_WORDS LARGE_WORDS PORTS);
-        constants!(RESUMED AFRESH BY_OFFER BY_SLOTS BY_PACKETS FROM_REGISTER TO_REGISTER SHORT_WORDS);
-        constants!(FEW_RANKS PACKET_ROW PACKETS_HELD);
+        constants!(RESUMED AFRESH BY_OFFER BY_SLOTS BY_PACKETS BY_TRANSFERS FROM_REGISTER TO_REGISTER);
+        constants!(SHORT_WORDS FEW_RANKS PACKET_ROW PACKETS_HELD);
         source += &format!("static_assert(ALL_REDUCE == {});\n", oxccl_plan::Kind::AllReduce as u8);
         source += &format!("static_assert(sizeof(Port) == {PORT_BYTES});\n");
         assert_compiles(&source);

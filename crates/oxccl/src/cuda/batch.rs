@@ -12,7 +12,7 @@ use std::ptr;
 
 use oxccl_cuda::RawStream;
 
-use super::abi::{BY_OFFER, LARGE_WORDS, Launch, RESUMED, SHORT_WORDS, THREADS, Words};
+use super::abi::{LARGE_WORDS, Launch, RESUMED, THREADS, Words};
 use super::order::Destination;
 use super::parameters::{Selection, same_lane, words_for};
 use super::siblings::{self, Stage};
@@ -69,6 +69,7 @@ pub(crate) unsafe fn launch(works: &mut [Work]) -> Result<()> {
     works.chunk_by(same_batch).for_each(|works| drop(side_stream(works)));
     // A meeting fails only with a communicator. The kernel is then launched all the same, to fill the output.
     let arrived = siblings::meet(works, Stage::Arrived);
+    siblings::stagger(works);
     // SAFETY: the caller's promise.
     let begun = works.chunk_by_mut(same_batch).try_for_each(|works| unsafe { begin_batch(works) });
     let met = if begun.is_ok() { siblings::meet(works, Stage::Launched) } else { Ok(()) };
@@ -93,6 +94,7 @@ fn take_turns(works: &mut [Work]) {
     for work in works.iter_mut() {
         order.launched = order.launched.wrapping_add(1);
         work.turn = order.launched;
+        work.redivides = order.redivides(work);
         if executor.is_proxied() {
             // The host executor numbers it when it runs.
             continue;
@@ -218,7 +220,7 @@ fn waits(selection: &Selection) -> usize {
             plan.phases.iter().filter(|phase| phase.iter().any(|step| step.senders().next().is_some())).count();
         // A rank that only sends waits for room instead.
         let sending = usize::from(plan.steps().any(|step| !step.receivers.is_empty()));
-        work.cut.rounds * receiving.max(sending) + usize::from(work.lends())
+        work.cut.rounds * receiving.max(sending) + usize::from(work.lends()) + usize::from(work.redivides)
     };
     selection.lanes().flatten().map(waits).sum::<usize>().min(MOST_WAITS)
 }
@@ -241,10 +243,12 @@ unsafe fn launch_selection(selection: &Selection, waits: usize, stream: RawStrea
 unsafe fn launch_executor(selection: &Selection, waits: usize, stream: RawStream, words: &mut Vec<u64>) -> Result<()> {
     let Some([first, ..]) = selection.lanes().next() else { return Ok(()) };
     let gpu = &first.executor.gpu;
-    words.push(0);
+    words.resize(Launch::WORDS, 0);
     let launch = selection.write(words);
-    let is_short = launch.start >= BY_OFFER && words.len() == SHORT_WORDS;
-    let kernel = if is_short { &gpu.short } else { gpu.executor.sized_for(words) };
+    words[..Launch::WORDS].copy_from_slice(launch.words());
+    let kernel = gpu.executor_for(words);
+    // In a graph, that hides part of the time between two kernels. A plain launch takes the host longer than that.
+    let starts_early = gpu.can_start_early && first.capture.is_some() && waits == 0;
 
     // However many communicators there are, a rank takes one share of the GPU. With fewer blocks than
     // stripes, each block takes several in turn.
@@ -262,7 +266,7 @@ unsafe fn launch_executor(selection: &Selection, waits: usize, stream: RawStream
             if run > 0 {
                 stream.wait_and_clear(first.executor.bell(first.job.lane()))?;
             }
-            kernel.launch(blocks as u32, THREADS, stream, &[words.as_ptr().cast()])?;
+            kernel.launch_early_if(starts_early, (blocks as u32, THREADS), stream, &[words.as_ptr().cast()])?;
         }
     }
     Ok(())

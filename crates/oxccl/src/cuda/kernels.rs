@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use oxccl_cuda::{Device, Function, Module, RawStream, Stream};
 
-use super::abi::{LARGE_WORDS, SMALL_WORDS, THREADS};
+use super::abi::{LARGE_WORDS, SHORT_WORDS, SMALL_WORDS, THREADS};
 use crate::sync::lock;
 use crate::{Error, Result};
 
@@ -60,9 +60,11 @@ impl Kernel {
 /// A GPU with our kernels on it.
 pub(super) struct Gpu {
     pub device: Device,
-    pub executor: Kernel,
-    /// The executor with its shortcuts, for the parameters of one call with two steps.
-    pub short: Function,
+    executor: Kernel,
+    /// The executor, for the parameters of one call with up to two steps.
+    short: Function,
+    /// Whether the executor's code waits by itself for the kernel ahead of it. PTX is for older GPUs too, and does not.
+    pub can_start_early: bool,
     pub ferry: Kernel,
     /// How many blocks of the executor fit at once.
     pub blocks: usize,
@@ -86,9 +88,20 @@ impl Gpu {
             resident = resident.min(function.blocks_per_multiprocessor(THREADS)?);
         }
         let blocks = (resident * device.multiprocessors()) as usize;
-        let gpu = Arc::new(Self { stream: Stream::new(&device)?, device, executor, short, ferry, blocks });
+        let (stream, (major, _)) = (Stream::new(&device)?, device.compute_capability());
+        let can_start_early = major >= 9 && EXECUTOR.machine_code.iter().any(|code| code.0 == major);
+        let gpu = Arc::new(Self { stream, device, executor, short, can_start_early, ferry, blocks });
         open.push(Arc::clone(&gpu));
         Ok(gpu)
+    }
+
+    /// Like [`Kernel::sized_for`].
+    pub(super) fn executor_for(&self, words: &mut Vec<u64>) -> &Function {
+        if words.len() > SHORT_WORDS {
+            return self.executor.sized_for(words);
+        }
+        words.resize(SHORT_WORDS, 0);
+        &self.short
     }
 
     pub(super) fn stream(&self) -> RawStream {

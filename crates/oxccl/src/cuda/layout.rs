@@ -7,11 +7,22 @@ use oxccl_plan::{EDGE_DEPTH, Kind, Plan};
 
 use super::abi::{FEW_RANKS, PACKET_ROW, PACKETS_HELD, PORT_BYTES, PORTS};
 use crate::GpuWait;
+use crate::call::EAGER_BYTES;
 use crate::job::{Job, Lane};
 
-const COLLECTIVE_SLOTS_BYTES: usize = 38 << 20;
-const PEER_SLOTS_BYTES: usize = 14 << 20;
+/// For slots, packets and registers.
+const ROOM_BYTES: usize = (58 << 20) + (512 << 10);
 const PACKETS_AND_REGISTERS_BYTES: usize = 7 << 20;
+
+/// The part of the room that sends get. Where streams wait, each filling of the slots costs a turn of every process on the
+/// GPU, and what this leaves holds two of PyTorch's usual buckets of gradients, which are somewhat over 25 MiB.
+fn peer_slots_bytes(peers: usize, wait: GpuWait) -> usize {
+    match wait {
+        GpuWait::Poll => (13 << 20) + (512 << 10),
+        GpuWait::Stream => (4 << 20).max(peers * EDGE_DEPTH * (EAGER_BYTES + SMALLEST_CHUNK)),
+    }
+}
+
 /// Stripes are given up before slots get smaller than this.
 const SMALLEST_SLOT: usize = 16 << 10;
 /// What a block moves in one trip to memory. A call takes no more stripes than it can give this much.
@@ -50,7 +61,8 @@ impl Room {
 pub(super) struct Slots {
     pub offset: usize,
     pub stripes: usize,
-    pub per_stripe: usize,
+    /// From one stripe's to the next one's.
+    pub stride: usize,
     pub bytes: usize,
 }
 
@@ -58,11 +70,16 @@ impl Slots {
     fn new(offset: usize, budget: usize, most_stripes: usize, per_stripe: usize) -> Self {
         let stripes = (budget / (per_stripe.max(1) * SMALLEST_SLOT)).min(most_stripes).max(1);
         let bytes = budget / (stripes * per_stripe.max(1)) / CHUNK_ALIGNMENT * CHUNK_ALIGNMENT;
-        Self { offset, stripes, per_stripe, bytes }
+        Self { offset, stripes, stride: per_stripe * bytes, bytes }
     }
 
     fn len(&self) -> usize {
-        self.stripes * self.per_stripe * self.bytes
+        self.stripes * self.stride
+    }
+
+    /// The same room as one pair of slots for each stripe.
+    pub(super) fn undivided(self) -> Self {
+        Self { bytes: self.stride / EDGE_DEPTH / CHUNK_ALIGNMENT * CHUNK_ALIGNMENT, ..self }
     }
 }
 
@@ -73,15 +90,17 @@ pub(super) struct Cut {
     pub stripes: usize,
     /// How many chunks the busiest stripe gets.
     pub rounds: usize,
+    /// Whether its messages take the lane's slots [undivided](Slots::undivided).
+    pub is_undivided: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Layout {
     ranks: usize,
     pub wait: GpuWait,
-    /// Where peers push the messages of a short sum. They take twice the room of their data.
+    /// Where peers push short messages. They take twice the room of their data.
     pub packets: Slots,
-    /// Each stripe's, in one piece.
+    /// Each stripe's, in one piece after its slots for collectives.
     pub registers: Slots,
     collective: Slots,
     /// Those for the first peer; the other peers' follow.
@@ -99,18 +118,19 @@ impl Layout {
         let stripes = stripes.min(PACKETS_AND_REGISTERS_BYTES / ((2 * EDGE_DEPTH + 1) * (ranks - 1) * pushed).max(1));
         // A pair for each peer, and a pair that all of several peers read.
         let per_stripe = EDGE_DEPTH * if ranks > 2 { ranks } else { ranks - 1 };
-        let mut collective = Slots::new(0, COLLECTIVE_SLOTS_BYTES, stripes, per_stripe);
-
-        let stripes = collective.stripes;
-        let offset = (PORTS + stripes * ranks * PORT_BYTES).next_multiple_of(CHUNK_ALIGNMENT);
-        let packets = Slots { offset, stripes, per_stripe: EDGE_DEPTH * (ranks - 1), bytes: 2 * pushed };
-        let bytes = (PACKETS_AND_REGISTERS_BYTES - packets.len()) / stripes / CHUNK_ALIGNMENT * CHUNK_ALIGNMENT;
-        let registers = Slots { offset: offset + packets.len(), stripes, per_stripe: 1, bytes };
-        collective.offset = registers.offset + registers.len();
-        // Receives from all peers, each on a stream of its own, must leave room for the sends.
         let peers = (ranks - 1).max(1);
+        let for_peers = peer_slots_bytes(peers, wait);
+        let slots = Slots::new(0, ROOM_BYTES - for_peers - PACKETS_AND_REGISTERS_BYTES, stripes, per_stripe);
+
+        let stripes = slots.stripes;
+        let offset = (PORTS + stripes * ranks * PORT_BYTES).next_multiple_of(CHUNK_ALIGNMENT);
+        let packets = Slots { offset, stripes, stride: EDGE_DEPTH * (ranks - 1) * 2 * pushed, bytes: 2 * pushed };
+        let stride = (ROOM_BYTES - for_peers - packets.len()) / stripes / CHUNK_ALIGNMENT * CHUNK_ALIGNMENT;
+        let collective = Slots { offset: offset + packets.len(), stride, ..slots };
+        let registers = Slots { offset: collective.offset + slots.stride, bytes: stride - slots.stride, ..collective };
+        // Receives from all peers, each on a stream of its own, must leave room for the sends.
         let stripes = rooms.iter().map(|room| room.share() / peers).fold(collective.stripes, usize::min);
-        let peer = Slots::new(collective.offset + collective.len(), PEER_SLOTS_BYTES / peers, stripes, EDGE_DEPTH);
+        let peer = Slots::new(collective.offset + collective.len(), for_peers / peers, stripes, EDGE_DEPTH);
         Self { ranks, wait, packets, registers, collective, peer }
     }
 
@@ -121,7 +141,7 @@ impl Layout {
 
     /// The bytes at the start that must be zero at first.
     pub(super) fn control_bytes(&self) -> usize {
-        self.registers.offset
+        self.collective.offset
     }
 
     pub(super) fn scratch_bytes(&self) -> usize {
@@ -147,8 +167,7 @@ impl Layout {
     /// The first of the pair of slots, within a stripe, that `rank` fills for `receivers`: one peer, or all.
     pub(super) fn slot_for(&self, rank: usize, lane: Lane, receivers: &[usize]) -> usize {
         match (lane, receivers) {
-            (Lane::Collectives, &[peer]) => EDGE_DEPTH * Self::position(rank, peer),
-            (Lane::Collectives, [_, _, ..]) => EDGE_DEPTH * (self.ranks - 1),
+            (Lane::Collectives, &[peer]) if self.ranks > 2 => EDGE_DEPTH * (1 + Self::position(rank, peer)),
             _ => 0,
         }
     }
@@ -166,6 +185,10 @@ impl Layout {
     pub(super) fn cut(&self, rank: usize, job: &Job) -> Cut {
         let (slots, longest) = (self.slots(rank, job.lane()), job.longest_slice().max(1));
         let registers = registers(&job.plan, job.call.kind) + usize::from(job.call.op.scalar().is_some());
+        // A rank that sends all peers the same needs only one pair of slots.
+        let may_take_all = self.wait == GpuWait::Stream && self.ranks > 1 && job.plan.is_exchange && registers == 0;
+        let is_undivided = may_take_all && longest > slots.stripes * slots.bytes;
+        let slots = if is_undivided { slots.undivided() } else { slots };
         let limit = self.longest_chunk(slots, &job.plan, widening(job), registers);
         let chunk_bytes = match (job.call.kind.is_uneven(), self.wait) {
             (true, GpuWait::Poll) => limit.min(UNEVEN_CHUNK),
@@ -173,13 +196,13 @@ impl Layout {
             (false, _) => {
                 // As few rounds as the slots allow, and all of the same length.
                 let chunks = slots.stripes * longest.div_ceil(slots.stripes * limit);
-                let may_push = self.packets.bytes > 0 && job.is_all_reduce_in_one_step();
+                let may_push = self.packets.bytes > 0 && job.plan.is_one_hop;
                 let smallest = if may_push { PACKET_ROW } else { SMALLEST_CHUNK };
                 longest.div_ceil(chunks).next_multiple_of(CHUNK_ALIGNMENT).max(smallest).min(limit)
             }
         };
         let chunks = longest.div_ceil(chunk_bytes);
-        Cut { chunk_bytes, stripes: chunks.min(slots.stripes), rounds: chunks.div_ceil(slots.stripes) }
+        Cut { chunk_bytes, stripes: chunks.min(slots.stripes), rounds: chunks.div_ceil(slots.stripes), is_undivided }
     }
 }
 
@@ -201,7 +224,6 @@ pub(super) fn registers(plan: &Plan, kind: Kind) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::call::EAGER_BYTES;
     use crate::health::MAX_GPU_RANKS;
 
     fn every_layout() -> impl Iterator<Item = (Room, Layout)> {
@@ -239,6 +261,31 @@ mod tests {
             let mut plan = Plan::copy();
             plan.needs.bundle = ranks.div_ceil(2);
             assert!(layout.longest_chunk(collective, &plan, 4, ranks + 2) >= 16, "{layout:?}");
+        }
+    }
+
+    #[test]
+    fn a_stripes_slots_and_registers_fill_its_room_without_overlap() {
+        for (_, layout @ Layout { ranks, collective, registers, .. }) in every_layout().filter(|it| it.1.ranks > 1) {
+            let others: Vec<_> = (1..ranks).collect();
+            let to = others.chunks(1).chain((ranks > 2).then_some(&others[..]));
+            let mut pairs: Vec<_> = to.map(|receivers| layout.slot_for(0, Lane::Collectives, receivers)).collect();
+            pairs.sort_unstable();
+            assert!(pairs.iter().copied().eq((0..pairs.len()).map(|pair| pair * EDGE_DEPTH)), "{layout:?}");
+            assert_eq!(layout.slot_for(0, Lane::Collectives, &others), 0);
+            assert_eq!(collective.offset + pairs.len() * EDGE_DEPTH * collective.bytes, registers.offset);
+            assert_eq!(registers.offset + registers.bytes, collective.offset + collective.stride);
+        }
+    }
+
+    #[test]
+    fn a_usual_bucket_of_gradients_takes_one_wait_among_a_few_processes() {
+        // A transformer layer of width 768.
+        let bucket = 4 * 7_087_872;
+        for ranks in 2..=8 {
+            let layout = Layout::new(&vec![Room { blocks: 528, sharers: 1 }; ranks], GpuWait::Stream);
+            let slots = layout.collective.undivided();
+            assert!(slots.stripes * slots.bytes >= bucket, "{layout:?}");
         }
     }
 

@@ -44,6 +44,11 @@ pub(super) struct Order {
     stream: Option<u64>,
     /// Once there is a graph, it may be replayed on any stream at any time.
     captured: Option<Captured>,
+    /// Whether it may add a branch to a graph, once it has asked.
+    has_branch: Option<bool>,
+    /// Whether the last job took the slots undivided, and whether any has.
+    is_undivided: bool,
+    was_ever_undivided: bool,
 }
 
 impl Order {
@@ -54,6 +59,14 @@ impl Order {
 
     pub(super) fn has_graphs(&self) -> bool {
         self.captured.is_some()
+    }
+
+    /// Notes how `work` divides the slots, and says whether the job that runs before it may do so differently.
+    pub(super) fn redivides(&mut self, work: &Work) -> bool {
+        let (is_undivided, follows_any) = (work.cut.is_undivided, work.capture.is_some() || self.has_graphs());
+        self.was_ever_undivided |= is_undivided;
+        std::mem::replace(&mut self.is_undivided, is_undivided) != is_undivided
+            || (follows_any && self.was_ever_undivided)
     }
 
     pub(super) fn note_finished(&mut self, launched: u32) {
@@ -90,8 +103,12 @@ impl Order {
             }
             (Destination::Graph { stream, capture }, Some(captured)) if captured.id == capture.id() => {
                 executor.event(&events.captured)?.record(*stream)?;
-                // One node, moved behind the latest call: a node after each would slow every replay.
-                capture.record_external(executor.event(&events.done)?, &mut captured.record)?;
+                let done = executor.event(&events.done)?;
+                // One node, moved behind the latest call, is better where it is safe: a node after each slows every replay.
+                match *self.has_branch.get_or_insert_with(|| executor.siblings.grant_branch()) {
+                    true => capture.record_on_branch(done, &mut captured.record)?,
+                    false => capture.record_external(done)?,
+                }
                 captured.stream = *stream;
             }
             // Nothing was launched.

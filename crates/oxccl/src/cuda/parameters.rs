@@ -40,8 +40,12 @@ impl<'w, 'a> Selection<'w, 'a> {
 
     /// Appends the lanes, the tasks and the steps, and returns what goes before them.
     pub(super) fn write(&self, words: &mut Vec<u64>) -> abi::Launch {
-        let start = if let [only] = self.works { only.start() } else { abi::AFRESH };
-        let mut launch = abi::Launch { lanes: 0, tasks: 0, stripes: 0, start, last: 0 };
+        let (start, hop) = match self.works {
+            works if works.iter().any(Work::is_brief) => (abi::BY_TRANSFERS, abi::Hop::NONE),
+            [only] => only.start(),
+            _ => (abi::AFRESH, abi::Hop::NONE),
+        };
+        let mut launch = abi::Launch { lanes: 0, tasks: 0, stripes: 0, start, last: 0, hop };
         for works in self.lanes() {
             let lane = lane(works, launch.tasks);
             launch.lanes += 1;
@@ -69,8 +73,8 @@ fn lane(works: &[Work], first_task: u16) -> abi::Lane {
     abi::Lane {
         scratch: executor.scratch().address(),
         slots: slots.offset as u32,
-        slot_bytes: slots.bytes as u32,
-        slots_per_stripe: slots.per_stripe as u16,
+        stripe_bytes: slots.stride as u32,
+        is_brief: matches!(works, [only] if only.is_brief()).into(),
         first_task,
         tasks: works.len() as u16,
         stripes: works.iter().map(|work| work.cut.stripes).max().unwrap_or(1) as u16,
@@ -84,13 +88,15 @@ fn lane(works: &[Work], first_task: u16) -> abi::Lane {
         rank: executor.health.rank as u8,
         ranks: executor.health.ranks as u16,
         rings: (executor.layout.wait == GpuWait::Stream).into(),
-        one_gpu: (executor.reach.same_gpu.count_ones() as usize == executor.health.ranks).into(),
+        // Without zero copy, threads stand in for processes on GPUs of their own.
+        one_gpu: (executor.zero_copy && executor.reach.same_gpu.count_ones() as usize == executor.health.ranks).into(),
     }
 }
 
 fn task(work: &Work, first_step: u16) -> abi::Task {
     let call = &work.job.call;
     let Signature { count, terms, .. } = Signature::new(call, 0);
+    let slots = work.executor.layout.slots(work.executor.health.rank, work.job.lane());
     abi::Task {
         output: call.output.address as u64,
         output_bytes: call.output.bytes as u64,
@@ -100,6 +106,8 @@ fn task(work: &Work, first_step: u16) -> abi::Task {
         scalar: call.op.scalar().unwrap_or(0),
         other_calls: work.other_calls,
         chunk_bytes: work.cut.chunk_bytes as u32,
+        slot_bytes: if work.cut.is_undivided { slots.undivided() } else { slots }.bytes as u32,
+        unused: 0,
         first_step,
         steps: steps::count(work) as u16,
         stripes: work.cut.stripes as u16,

@@ -110,7 +110,7 @@ fn write_directory(gpu: &Gpu, health: &Health, layout: &Layout, reach: Reach, re
         packets: layout.packets.offset as u32,
         packet_bytes: layout.packets.bytes as u32,
         registers: layout.registers.offset as u32,
-        register_bytes: layout.registers.bytes as u32,
+        unused: 0,
         scratch: std::array::from_fn(|rank| resources.scratch.get(rank).map_or(0, |scratch| scratch.address())),
     };
     resources.scratch[health.rank].write(offset_of!(Head, directory), directory.bytes(), gpu.stream())?;

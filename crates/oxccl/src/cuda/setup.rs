@@ -53,8 +53,11 @@ impl Executor {
         let own = Sibling::new(health);
         let card = gpu.as_ref().map_err(Error::clone).map(|gpu| (Card::new(gpu, own.nonce), Vec::new()));
         let cards: Vec<Card> = meeting.exchange(card)?.into_iter().map(|(card, _)| card).collect();
-        let in_process = cards.iter().filter(|card| card.process == ProcessId::current());
-        let (gpu, siblings) = (gpu?, Siblings::find(own, &in_process.map(|card| card.nonce).collect::<Vec<_>>()));
+        let in_process = || cards.iter().filter(|card| card.process == ProcessId::current());
+        let on_gpu = in_process().filter(|card| card.uuid == cards[health.rank].uuid);
+        let (nonces, on_gpu): (Vec<_>, Vec<_>) =
+            (in_process().map(|card| card.nonce).collect(), on_gpu.map(|card| card.nonce).collect());
+        let (gpu, siblings) = (gpu?, Siblings::find(own, &nonces, &on_gpu));
 
         resources::sweep();
         let device = &gpu.device;

@@ -1,15 +1,16 @@
-//! Which of the kernel's quicker ways an all-reduce tries, if it is alone in its launch. Ranks need not agree.
+//! Which of the kernel's quicker ways a call tries. Ranks need not agree.
 
 use oxccl_plan::{DataType, Kind, Operator};
 
 use super::Work;
-use super::abi::{AFRESH, BY_OFFER, BY_PACKETS, BY_SLOTS, FEW_RANKS};
+use super::abi::{AFRESH, BY_OFFER, BY_PACKETS, BY_SLOTS, FEW_RANKS, Hop};
 use super::layout::CHUNK_ALIGNMENT;
 use crate::GpuWait;
 use crate::job::Job;
 
 /// Slots are quicker than offers until all ranks together would read this much from them.
 const READ_FROM_SLOTS_BYTES: usize = 8 << 20;
+const VECTOR_BYTES: usize = 16;
 
 impl Job {
     /// Whether it is an all-reduce in which one step folds the inputs of all its `ranks`.
@@ -17,32 +18,79 @@ impl Job {
         let folds_all = || self.plan.needs.scratch == 0 && self.plan.steps().any(|step| step.sources.len() == ranks);
         self.call.kind == Kind::AllReduce && ranks > 1 && folds_all()
     }
+}
 
-    /// Whether it is an all-reduce in which each rank folds all inputs.
-    pub(super) fn is_all_reduce_in_one_step(&self) -> bool {
-        self.call.kind == Kind::AllReduce && self.plan.slices == 1 && self.plan.needs.scratch == 0
+impl Hop {
+    pub(super) const NONE: Self = Self {
+        input: 0,
+        output: 0,
+        input_stride: 0,
+        output_stride: 0,
+        bytes: 0,
+        receivers: 0,
+        sources: 0,
+        folds: 0,
+        posting_steps: 0,
+    };
+
+    /// That of `rank` in an even `job` of one hop among few ranks.
+    fn of(job: &Job, rank: usize) -> Self {
+        let ((input, output), (next_input, next_output)) = (job.call.share(0), job.call.share(1));
+        let mut hop = Self {
+            input: input.address as u64,
+            output: output.address as u64,
+            input_stride: (next_input.address - input.address) as u32,
+            output_stride: (next_output.address - output.address) as u32,
+            bytes: job.call.count_bytes() as u32,
+            folds: job.plan.steps().any(|step| step.sources.len() > 1).into(),
+            ..Self::NONE
+        };
+        for step in job.plan.steps() {
+            hop.posting_steps += u8::from(!step.receivers.is_empty());
+            step.receivers.iter().for_each(|peer| hop.receivers |= 1 << peer);
+            if job.writes_output(step) {
+                step.sources.iter().for_each(|source| hop.sources |= 1 << source.peer().unwrap_or(rank));
+            }
+        }
+        hop
     }
 }
 
 impl Work<'_> {
     /// How the kernel starts if this is its only work.
-    pub(super) fn start(&self) -> u8 {
-        let (call, layout, ranks) = (&self.job.call, &self.executor.layout, self.executor.health.ranks);
-        let in_vectors = (call.input.address | call.output.address | call.input.bytes).is_multiple_of(16);
-        if layout.wait != GpuWait::Poll || !in_vectors || !self.job.is_direct_all_reduce(ranks) {
-            return AFRESH;
-        }
-        let is_short = self.job.is_all_reduce_in_one_step() && self.cut.rounds == 1 && call.op.scalar().is_none();
-        let is_long = call.input.bytes >= READ_FROM_SLOTS_BYTES / (ranks * ranks);
-        if self.is_common_sum() && is_short && self.cut.chunk_bytes <= layout.packets.bytes / 2 {
-            BY_PACKETS
-        } else if self.is_common_sum() && is_long && self.is_in_reach && self.offered_part() < 1 << 31 {
-            BY_OFFER
-        } else if is_short {
-            BY_SLOTS
-        } else {
-            AFRESH
-        }
+    pub(super) fn start(&self) -> (u8, Hop) {
+        let (call, layout, health) = (&self.job.call, &self.executor.layout, &self.executor.health);
+        let in_vectors = (call.input.address | call.output.address | call.count_bytes()).is_multiple_of(VECTOR_BYTES);
+        let is_long = call.input.bytes >= READ_FROM_SLOTS_BYTES / (health.ranks * health.ranks);
+        let is_short = self.job.plan.is_one_hop && self.cut.rounds == 1 && call.op.scalar().is_none();
+        let start = match self.is_common_sum() {
+            _ if layout.wait != GpuWait::Poll || !in_vectors => AFRESH,
+            _ if self.fits_packets() => return (BY_PACKETS, Hop::of(&self.job, health.rank)),
+            _ if !self.job.is_direct_all_reduce(health.ranks) => AFRESH,
+            true if is_long && self.is_in_reach && self.offered_part() < 1 << 31 => BY_OFFER,
+            _ if is_short => BY_SLOTS,
+            _ => AFRESH,
+        };
+        (start, Hop::NONE)
+    }
+
+    /// Whether a collective has a shortcut where the buffers are aligned. A loan would take the peers off theirs, which
+    /// saves more than the copy costs.
+    pub(super) fn has_shortcut(&self) -> bool {
+        let is_short_all_reduce = self.job.call.kind == Kind::AllReduce && self.job.plan.is_one_hop;
+        self.executor.layout.wait == GpuWait::Poll && (is_short_all_reduce || self.fits_packets())
+    }
+
+    /// Whether it is a send or a receive that `transfer` in the kernels can run.
+    pub(super) fn is_brief(&self) -> bool {
+        let has_peer = self.job.lane().peer().is_some_and(|peer| peer != self.executor.health.rank);
+        self.executor.layout.wait == GpuWait::Poll && has_peer && self.cut.rounds == 1 && !self.is_worth_lending()
+    }
+
+    fn fits_packets(&self) -> bool {
+        let (kind, room) = (self.job.call.kind, self.executor.layout.packets.bytes / 2);
+        let is_plain = self.job.plan.is_one_hop && !kind.is_uneven() && (!kind.reduces() || self.is_common_sum());
+        is_plain && self.cut.rounds == 1 && self.cut.chunk_bytes <= room
     }
 
     /// Whether `folding::sum` in the kernels can fold it.

@@ -9,7 +9,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
@@ -27,6 +27,8 @@ use crate::sync::lock;
 const BRIEFLY: Duration = Duration::from_secs(1);
 /// How often to look whether a sibling has gone, or made a call in host memory. Neither need ring.
 const LOOK_PERIOD: Duration = Duration::from_millis(100);
+/// About how long a launch holds the driver's lock. On a Xeon, 1 to 1.5 µs did equally well.
+const LAUNCH_LOCK: Duration = Duration::from_nanos(1100);
 
 /// What a rank shows its siblings.
 pub(super) struct Sibling {
@@ -64,16 +66,32 @@ pub(super) struct Siblings {
     others: Vec<Arc<Sibling>>,
     /// Cleared once a sibling has missed a meeting that could not be insisted on.
     meets_briefly: AtomicBool,
+    /// How many of them with lower ranks are on its GPU.
+    ahead_on_gpu: u32,
+    /// How many more of its lanes may add a branch to a graph.
+    branches: AtomicUsize,
 }
 
 impl Siblings {
-    /// Given the `nonces` of the communicator's ranks in this process.
-    pub(super) fn find(own: Arc<Sibling>, nonces: &[u64]) -> Self {
+    /// Given the `nonces` of the communicator's ranks in this process, and of those among them `on_gpu` with this one.
+    pub(super) fn find(own: Arc<Sibling>, nonces: &[u64], on_gpu: &[u64]) -> Self {
         let ranks: Vec<_> = ranks_of_process().iter().filter_map(Weak::upgrade).collect();
         let others = ranks.into_iter().filter(|other| other.nonce != own.nonce && nonces.contains(&other.nonce));
         let mut others: Vec<_> = others.collect();
         others.sort_unstable_by_key(|other| other.health.rank);
-        Self { own, others, meets_briefly: AtomicBool::new(true) }
+        let ahead_on_gpu = on_gpu.iter().take_while(|&&nonce| nonce != own.nonce).count() as u32;
+        // With their streams, the ranks take half of the queues at most.
+        let branches = match on_gpu.len() {
+            1 => usize::MAX,
+            ranks => (oxccl_cuda::hardware_queues() / (2 * ranks)).saturating_sub(1),
+        };
+        Self { own, others, meets_briefly: AtomicBool::new(true), ahead_on_gpu, branches: branches.into() }
+    }
+
+    /// Whether one more lane may add a branch to its graphs. A branch waits for the lane's kernel in a hardware queue of its
+    /// own, where it could hold up the very sibling that the kernel polls for.
+    pub(super) fn grant_branch(&self) -> bool {
+        self.branches.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
     }
 }
 
@@ -112,6 +130,19 @@ pub(super) fn meet(works: &[Work], stage: Stage) -> Result<()> {
     // A sibling may need one of a group's calls to be launched before it makes another.
     let insists = matches!(stage, Stage::Launched) || works.chunk_by(same_lane).count() == 1;
     lanes().filter(|(work, _)| work.capture.is_none()).try_for_each(|(work, count)| wait(work, count, insists))
+}
+
+/// Ranks leave a meeting together, and those that then find the driver's lock taken go to sleep, for far longer than it is
+/// held. So the ranks on one GPU launch a collective one after another.
+pub(super) fn stagger(works: &[Work]) {
+    let [work] = works else { return };
+    let (executor, ahead) = (work.executor, work.executor.siblings.ahead_on_gpu);
+    if ahead > 0 && work.job.lane() == Lane::Collectives && work.capture.is_none() && !executor.patience.crowded {
+        let since = Instant::now();
+        while since.elapsed() < ahead * LAUNCH_LOCK {
+            std::hint::spin_loop();
+        }
+    }
 }
 
 fn wait(work: &Work, count: u32, insists: bool) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::sync::MutexGuard;
 
-use oxccl_cuda::{MemoryType, PointerInfo, RawStream, pointer_info};
+use oxccl_cuda::{MemoryType, PointerInfo, RawStream, pointer_info_beside};
 
 use super::Executor;
 use super::abi::PROCESS_WINDOW;
@@ -52,6 +52,8 @@ pub(crate) struct Work<'a> {
     pub(super) other_calls: u32,
     /// How many jobs of its lane have been put on streams, itself included.
     pub(super) turn: u32,
+    /// Whether it may have to wait until the slots are empty, to divide them anew.
+    pub(super) redivides: bool,
     /// While a group is being launched, its first work in each lane holds the lane's lock.
     pub(super) order: Option<MutexGuard<'a, Order>>,
 }
@@ -66,43 +68,48 @@ impl<'a> Work<'a> {
             return Err(refuse(format!("the stream is not in the primary context of the communicator's {device:?}")));
         }
         let stream_id = if capture.is_none() { stream.id()? } else { 0 };
-        let inspect = |role, buffer| executor.inspect(buffer).map_err(|reason| refuse(format!("the {role} {reason}")));
-        let input = inspect("input", job.call.input)?;
-        let output = if job.call.output == job.call.input { input } else { inspect("output", job.call.output)? };
-        job.call.op.scalar_on_gpu().map(|scalar| inspect("scalar", scalar)).transpose()?;
-
-        // A loan would take the peers off their shortcut, which saves more than the copy costs.
-        let has_shortcut = job.is_all_reduce_in_one_step() && executor.layout.wait == GpuWait::Poll;
-        let pays = job.longest_slice() >= lend_bytes(executor.layout.wait) && !has_shortcut;
-        let loans = match executor.zero_copy && pays && !executor.is_proxied() {
-            true => job.loans(|buffer| {
-                let info = if buffer == job.call.input { input } else { output };
-                executor.loan(buffer, info?, job.lane().peer())
-            }),
-            false => (None, None),
+        let inspect = |role, buffer, known| {
+            executor.inspect(buffer, known).map_err(|reason| refuse(format!("the {role} {reason}")))
         };
-        let is_in_reach = executor.zero_copy
-            && !executor.is_proxied()
-            && [input, output].iter().all(|info| info.is_some_and(|info| executor.is_in_reach(info, None)));
+        let input = inspect("input", job.call.input, None)?;
+        let output = if job.call.output == job.call.input { input } else { inspect("output", job.call.output, input)? };
+        job.call.op.scalar_on_gpu().map(|scalar| inspect("scalar", scalar, None)).transpose()?;
+
+        let zero_copy = executor.zero_copy && !executor.is_proxied();
+        let is_in_reach =
+            zero_copy && [input, output].iter().all(|info| info.is_some_and(|info| executor.is_in_reach(info, None)));
         let cut = match &executor.proxy {
             Some(proxy) => proxy.admit(executor, &mut job)?,
             None => executor.layout.cut(executor.health.rank, &job),
         };
-        Ok(Self {
+        let mut work = Self {
             executor,
             job,
             cut,
             stream,
             capture,
             stream_id,
-            loans,
+            loans: (None, None),
             is_in_reach,
             position: 0,
             number: 0,
             other_calls: 0,
             turn: 0,
+            redivides: false,
             order: None,
-        })
+        };
+        if zero_copy && work.is_worth_lending() && !work.has_shortcut() {
+            work.loans = work.job.loans(|buffer| {
+                let info = if buffer == work.job.call.input { input } else { output };
+                executor.loan(buffer, info?, work.job.lane().peer())
+            });
+        }
+        Ok(work)
+    }
+
+    /// Whether its slices are lent, by this rank or to it, where they can be.
+    pub(super) fn is_worth_lending(&self) -> bool {
+        self.executor.zero_copy && self.job.longest_slice() >= lend_bytes(self.executor.layout.wait)
     }
 
     pub(super) fn record(&self) -> Record {
@@ -111,12 +118,13 @@ impl<'a> Work<'a> {
 }
 
 impl Executor {
-    /// What CUDA knows of a buffer that is not empty, or why this GPU cannot use it.
-    fn inspect(&self, buffer: Span) -> Result<Option<PointerInfo>, String> {
+    /// What CUDA knows of a buffer that is not empty, or why this GPU cannot use it. What is `known` of another may tell.
+    fn inspect(&self, buffer: Span, known: Option<PointerInfo>) -> Result<Option<PointerInfo>, String> {
         if buffer.bytes == 0 {
             return Ok(None);
         }
-        let info = pointer_info(buffer.address as u64).map_err(|cause| format!("could not be examined: {cause}"))?;
+        let info = pointer_info_beside(buffer.address as u64, known);
+        let info = info.map_err(|cause| format!("could not be examined: {cause}"))?;
         let info = info.ok_or_else(|| format!("at {:#x} is not in memory that the GPU can address", buffer.address))?;
         let allocation = Span { address: info.range_start as usize, bytes: info.range_size };
         match info.ordinal {

@@ -62,7 +62,8 @@ impl Proxy {
             return Err(Error::Refused { kind: job.call.kind, reason });
         }
         let chunks = ferry::chunks(job, piece);
-        Ok(Cut { chunk_bytes: piece, stripes: chunks.min(shape.depth), rounds: chunks.div_ceil(shape.depth) })
+        let (stripes, rounds) = (chunks.min(shape.depth), chunks.div_ceil(shape.depth));
+        Ok(Cut { chunk_bytes: piece, stripes, rounds, is_undivided: false })
     }
 
     fn dock(&self, executor: &Executor, lane: Lane, piece: usize) -> Result<&Arc<Dock>> {
