@@ -31,6 +31,7 @@ fn mask(bytes: usize) -> __mmask64 {
 
 impl Vector for Avx512 {
     const HAS_MASKS: bool = true;
+    const PREFETCHES: bool = true;
 
     entry_points!("avx512f,avx512bw,avx512dq,avx512vl");
 

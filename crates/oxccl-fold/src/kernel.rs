@@ -7,10 +7,10 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use crate::Sinks;
 use crate::format::Format;
 use crate::operation::Operation;
 use crate::vector::Vector;
+use crate::{Sinks, prefetch};
 
 /// One instantiation of [`fold`]. The last argument goes to [`Operation::finish`].
 ///
@@ -21,6 +21,10 @@ use crate::vector::Vector;
 pub(crate) type Kernel = unsafe fn(&[*const u8], &Sinks, usize, Option<u64>);
 
 const CACHE_LINE: usize = 64;
+
+/// How far ahead of a block its sources and its sinks are asked for.
+const SOURCES_AHEAD: usize = 2048;
+const SINKS_AHEAD: usize = 1024;
 
 /// Sources that are folded without leaving the registers.
 const GROUP: usize = 8;
@@ -105,6 +109,9 @@ pub(crate) unsafe fn fold_any<V: Vector, F: Format, O: Operation>(
     let stream = sinks.stream && !sinks.output.is_null() && bytes >= CACHE_LINE + block;
     let sinks = Sinks { stream, ..*sinks };
     let mut waiting = [const { MaybeUninit::uninit() }; LEVELS];
+    // Other folds find most of their data in the core's own cache, and the hints would only slow them.
+    let prefetches = V::PREFETCHES && (sources.len() == 1 || stream);
+    let prefetch_until = if prefetches { bytes.saturating_sub(SOURCES_AHEAD + block) } else { 0 };
 
     // Short spans lead up to the first cache line if streaming, blocks follow, and short spans finish.
     // The outer loop lets both ends share one copy of the code.
@@ -125,6 +132,9 @@ pub(crate) unsafe fn fold_any<V: Vector, F: Format, O: Operation>(
             break;
         }
         while bytes - offset >= block {
+            if offset < prefetch_until {
+                ask_ahead(sources, &sinks, offset..offset + block);
+            }
             let span = Span::<V, F, O, true>::new(offset, block);
             // SAFETY: the block lies within `bytes`. If streaming, the first began at a cache line.
             unsafe { span.finish(span.fold_all(sources, &mut waiting), &sinks, operand) };
@@ -134,6 +144,20 @@ pub(crate) unsafe fn fold_any<V: Vector, F: Format, O: Operation>(
     }
     if stream {
         V::fence();
+    }
+}
+
+/// Asks for the lines that lie some way ahead of `block`.
+#[inline(always)]
+fn ask_ahead(sources: &[*const u8], sinks: &Sinks, block: Range<usize>) {
+    let lines = block.step_by(CACHE_LINE);
+    for source in sources {
+        lines.clone().for_each(|line| prefetch::for_reading_later(source.wrapping_add(line + SOURCES_AHEAD)));
+    }
+    for (sink, is_cached) in [(sinks.slot, true), (sinks.output, !sinks.stream)] {
+        if is_cached && !sink.is_null() {
+            lines.clone().for_each(|line| prefetch::for_writing(sink.wrapping_add(line + SINKS_AHEAD)));
+        }
     }
 }
 

@@ -22,6 +22,10 @@ pub(crate) trait Vector: Copy {
     /// Whether short loads and stores are as cheap as whole ones.
     const HAS_MASKS: bool = false;
 
+    /// Whether long copies and streamed folds ask for their lines ahead. That gained up to 15% on a Xeon with AVX-512,
+    /// and lost as much on an EPYC with AVX2.
+    const PREFETCHES: bool = false;
+
     /// The [`Kernel`]: [`crate::kernel::fold`], compiled for the instruction set.
     ///
     /// # Safety

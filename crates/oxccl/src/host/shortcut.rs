@@ -37,7 +37,7 @@ impl<'a> Shortcut<'a> {
             return None;
         }
         let signature = Signature::new(call, wiring.health.next_call());
-        Some(Self { call, plan, signature, longest_slice, stripe: wiring.first_stripe(plan, longest_slice) })
+        Some(Self { call, plan, signature, longest_slice, stripe: wiring.first_stripe(call, plan, longest_slice) })
     }
 
     #[inline]

@@ -68,8 +68,7 @@ impl Task {
         }
         if self.job.lane() == Lane::Collectives {
             // No step may ever read these. A peer that is ahead by whole calls is normal.
-            let stripes: &[usize] = if wiring.has_notices() { &[0, Port::NOTICES] } else { &[0] };
-            let own = wiring.health.rank;
+            let (stripes, own) = (wiring.first_stripes(), wiring.health.rank);
             let ports = |peer| stripes.iter().map(move |&stripe| Port { peer, traffic: self.traffic, stripe });
             for port @ Port { peer, .. } in (0..wiring.health.ranks).filter(|&peer| peer != own).flat_map(ports) {
                 let Some(found) = wiring.routes.with(peer, |link| link.peek(port)) else { continue };

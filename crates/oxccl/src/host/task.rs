@@ -11,8 +11,10 @@ use crate::health::Record;
 use crate::job::{Job, Lane};
 use crate::link::{Place, Traffic};
 
-/// When the ranks' outputs together reach this they outgrow the cache, and are written past it.
-const STREAM_BYTES: usize = 32 << 20;
+/// When the ranks' buffers together reach this they outgrow the caches, and outputs are written past them. But a rank's
+/// must also fill its core's own cache. An input counts for no more than its output.
+const STREAM_BYTES: usize = 16 << 20;
+const CORE_CACHE_BYTES: usize = 2 << 20;
 
 /// What one turn of a task achieved.
 #[derive(Clone, Copy)]
@@ -48,7 +50,7 @@ pub(super) struct Task {
     pub(super) job: Job,
     pub(super) signature: Signature,
     pub(super) traffic: Traffic,
-    /// What the links know its stripe 0 by: that, or [`Port::NOTICES`](crate::link::Port::NOTICES).
+    /// What the links know its stripe 0 by: see [`Wiring::first_stripe`].
     pub(super) first_stripe: usize,
     pub(super) cut: Cut,
     pub(super) fold: Option<Fold>,
@@ -78,15 +80,17 @@ impl Task {
         let lends = wiring.lends(longest_slice) && in_host_memory;
         // Then its lines are in the cache anyway.
         let reads_output = call.in_place && (call.kind.reduces() || call.kind == Kind::AllToAll);
+        let touched = call.output.bytes + call.input.bytes.min(call.output.bytes);
+        let outgrows_caches = touched >= wiring.per_neighbour(STREAM_BYTES).max(CORE_CACHE_BYTES);
         let signature = Signature::new(call, number);
         Self {
             signature: if in_host_memory { signature } else { signature.on_gpu() },
             traffic,
-            first_stripe: if in_host_memory { wiring.first_stripe(&job.plan, longest_slice) } else { 0 },
+            first_stripe: if in_host_memory { wiring.first_stripe(call, &job.plan, longest_slice) } else { 0 },
             cut: wiring.cutter.cut(&job, !in_host_memory),
             fold: Fold::new(wiring.isa, call.data_type, call.op.operator()),
             loans: if lends { job.loans(loan) } else { (None, None) },
-            stream: !reads_output && in_host_memory && call.output.bytes >= wiring.per_neighbour(STREAM_BYTES),
+            stream: !reads_output && in_host_memory && outgrows_caches,
             moves: 0,
             longest_slice,
             cursors: std::array::from_fn(|chunk| Cursor { chunk, ..Cursor::default() }),

@@ -8,6 +8,7 @@ use oxccl_plan::{Capacity, Cut, DataType, Hosts, Kind, Operator, Plan, Step};
 
 use super::chunk::Part;
 use super::stores::{STREAMABLE_BYTES, Stores};
+use crate::call::Call;
 use crate::health::Health;
 use crate::job::Job;
 use crate::link::{Bell, NOTICE_BYTES, Port, Routes};
@@ -138,16 +139,20 @@ impl Wiring {
         self.zero_copy && bytes >= LEND_BYTES
     }
 
-    /// What the links know the first stripe by, in a call in host memory with this `plan` and slices of so many `bytes`.
+    /// What the links know the first stripe by, in a `call` in host memory with this `plan` and slices of so many `bytes`.
     #[inline]
-    pub(super) fn first_stripe(&self, plan: &Plan, bytes: usize) -> usize {
-        if plan.is_exchange && bytes <= NOTICE_BYTES && self.has_notices() { Port::NOTICES } else { 0 }
+    pub(super) fn first_stripe(&self, call: &Call, plan: &Plan, bytes: usize) -> usize {
+        match bytes <= NOTICE_BYTES && self.routes.network.is_none() {
+            true if plan.is_one_hop && call.kind == Kind::Broadcast => Port::FEED,
+            // Between two ranks they would be slower than the edge.
+            true if plan.is_exchange && self.health.ranks > 2 => Port::NOTICES,
+            _ => 0,
+        }
     }
 
-    /// Between two ranks they would be slower than the edge.
-    #[inline]
-    pub(super) fn has_notices(&self) -> bool {
-        self.routes.network.is_none() && self.health.ranks > 2
+    /// All that [`Self::first_stripe`] may give.
+    pub(super) fn first_stripes(&self) -> &'static [usize] {
+        if self.routes.network.is_none() { &[0, Port::NOTICES, Port::FEED] } else { &[0] }
     }
 
     /// One rank's share of `bytes` that the ranks of its host have together.

@@ -58,6 +58,8 @@ impl Port {
     /// The stripe that stands for a host's notices, where one post reaches all. Only a call that sends one message to
     /// every rank of the host, and reads one from each, may use it.
     pub(crate) const NOTICES: usize = MAX_STRIPES + 1;
+    /// The same for a call in which one rank sends one message to all others, and nothing else travels.
+    pub(crate) const FEED: usize = MAX_STRIPES + 2;
 
     /// Its number among those with its peer, the same at both ends.
     pub(crate) fn channel(self) -> usize {

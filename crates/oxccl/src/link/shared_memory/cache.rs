@@ -1,6 +1,6 @@
-//! Hints that bring cache lines from other cores ahead of time. They change no memory and never fault.
+//! Brings a short message's cache lines from other cores ahead of time.
 
-use std::arch::asm;
+use oxccl_fold::prefetch;
 
 const LINE: usize = 64;
 
@@ -14,27 +14,11 @@ fn later_lines(start: *const u8, bytes: usize) -> impl Iterator<Item = *const u8
 /// Asks for the later lines of a message as a write would, so that this core alone has them.
 #[inline(always)]
 pub(super) fn claim(start: *const u8, bytes: usize) {
-    for line in later_lines(start, bytes) {
-        // SAFETY: a hint, for any address. x86-64 CPUs that lack it take it for a no-op.
-        unsafe {
-            #[cfg(target_arch = "x86_64")]
-            asm!("prefetchw [{}]", in(reg) line, options(readonly, nostack, preserves_flags));
-            #[cfg(target_arch = "aarch64")]
-            asm!("prfm pstl1keep, [{}]", in(reg) line, options(readonly, nostack, preserves_flags));
-        }
-    }
+    later_lines(start, bytes).for_each(prefetch::for_writing);
 }
 
 /// Asks for them as a read would.
 #[inline(always)]
 pub(super) fn fetch(start: *const u8, bytes: usize) {
-    for line in later_lines(start, bytes) {
-        // SAFETY: a hint, for any address.
-        unsafe {
-            #[cfg(target_arch = "x86_64")]
-            asm!("prefetcht0 [{}]", in(reg) line, options(readonly, nostack, preserves_flags));
-            #[cfg(target_arch = "aarch64")]
-            asm!("prfm pldl1keep, [{}]", in(reg) line, options(readonly, nostack, preserves_flags));
-        }
-    }
+    later_lines(start, bytes).for_each(prefetch::for_reading);
 }

@@ -1,12 +1,13 @@
 //! The unnamed file that all ranks of a host map: an edge for each ordered pair of ranks and each channel, then
-//! every rank's notices, every rank's slots, and every pair's gifts. It is sparse, so a page is committed when it is first used.
-//! Ranks go by their local numbers.
+//! every rank's notices, their feeds, their slots, and every pair's gifts. It is sparse, so a page is committed when it is
+//! first used. Ranks go by their local numbers.
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
 
 use oxccl_plan::{Capacity, SHORT_MESSAGE_BYTES};
 
+use super::feeds::Feeds;
 use super::gifts::GIFTS;
 use super::notices::Notices;
 use crate::Result;
@@ -27,6 +28,7 @@ pub(super) struct Layout {
     /// Collectives have them where no network takes a share of the memory.
     pub has_gifts: bool,
     notices: usize,
+    feeds: usize,
     first_slot: usize,
 }
 
@@ -34,6 +36,7 @@ impl Layout {
     pub(super) fn new(ranks: usize, capacity: Capacity) -> Self {
         let (channels, per_stripe) = (2 * capacity.stripes, DEPTH * (ranks - 1));
         let notices = (channels * ranks * ranks * size_of::<Edge>()).next_multiple_of(PAGE);
+        let feeds = notices + ranks * <Notices>::BYTES_PER_RANK;
         Self {
             ranks,
             channels,
@@ -41,7 +44,8 @@ impl Layout {
             slot_bytes: [capacity.message_bytes, SHORT_MESSAGE_BYTES],
             has_gifts: capacity.stripes == 1,
             notices,
-            first_slot: notices + ranks * Notices::BYTES_PER_RANK,
+            feeds,
+            first_slot: (feeds + Feeds::bytes(ranks)).next_multiple_of(PAGE),
         }
     }
 
@@ -105,11 +109,13 @@ impl File {
 
     /// # Safety
     ///
-    /// It is not used once this is dropped.
-    pub(super) unsafe fn notices(&self, own: usize) -> Notices {
-        // SAFETY: the layout gives it whole pages of the mapping, which is not at address 0.
+    /// They are not used once this is dropped.
+    pub(super) unsafe fn notices(&self, own: usize) -> (Notices, Feeds) {
+        let Layout { notices, feeds, ranks, .. } = self.layout;
+        // SAFETY: the layout gives each whole pages of the mapping, which is not at address 0.
         unsafe {
-            Notices::new(NonNull::new_unchecked(self.mapping.as_ptr().add(self.layout.notices)), own, self.layout.ranks)
+            let start = NonNull::new_unchecked(self.mapping.as_ptr());
+            (Notices::new(start.add(notices), own, ranks), Feeds::new(start.add(feeds), own, ranks))
         }
     }
 

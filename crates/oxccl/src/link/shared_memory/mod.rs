@@ -1,8 +1,9 @@
 //! The link between the ranks of a host. A message carries its data, or says where the receiver finds it: in a slot
 //! of the sender's, in a [gift](gifts) or, as a [loan](loans), in the sender's own buffer. A short one for all is a
-//! [notice](notices).
+//! [notice](notices), or in a [feed](feeds).
 
 mod cache;
+mod feeds;
 mod file;
 #[cfg(any(test, fuzzing))]
 pub(super) mod fuzz;
@@ -18,6 +19,7 @@ use std::ptr;
 
 use oxccl_plan::{Capacity, EDGE_DEPTH, SHARED_EDGE_DEPTH};
 
+use self::feeds::Feeds;
 use self::file::{Edges, File, Layout};
 use self::gifts::Gifts;
 pub(crate) use self::loans::Neighbour;
@@ -66,6 +68,7 @@ pub(crate) struct SharedMemory {
     /// In `file`, and in the order of `ends`.
     edges: Vec<Edges>,
     notices: Notices,
+    feeds: Feeds,
     /// By traffic, the slots and the one that was last given out.
     slots: [Slots; 2],
     given: [u32; 2],
@@ -100,10 +103,12 @@ impl SharedMemory {
         let file = File::map(file, layout)?;
         // SAFETY: they are kept, and dropped, with the file.
         let edges = |index| unsafe { file.edges(index / layout.ranks, own, index % layout.ranks) };
+        // SAFETY: likewise.
+        let (notices, feeds) = unsafe { file.notices(own) };
         Ok(Self {
             edges: (0..layout.channels * layout.ranks).map(edges).collect(),
-            // SAFETY: likewise.
-            notices: unsafe { file.notices(own) },
+            notices,
+            feeds,
             file,
             own,
             members,
@@ -145,8 +150,10 @@ impl SharedMemory {
 
     #[inline(always)]
     pub(crate) fn has_arrived(&mut self, port: Port) -> bool {
-        if port.stripe == Port::NOTICES {
-            return self.notices.has_come(self.locals[port.peer]);
+        match port.stripe {
+            Port::NOTICES => return self.notices.has_come(self.locals[port.peer]),
+            Port::FEED => return self.feeds.has_come(self.locals[port.peer]),
+            _ => {}
         }
         let seat = self.seat(port);
         let news = self.ends[seat.index].receiver.peek(self.edges[seat.index].from());
@@ -156,6 +163,9 @@ impl SharedMemory {
     /// Like [`Link::slot`], for a message that goes to no other port.
     #[inline]
     pub(crate) fn slot_for_one(&mut self, port: Port, bytes: usize) -> *mut u8 {
+        if port.stripe == Port::FEED {
+            return self.slot(port, bytes);
+        }
         assert!(bytes <= self.file.layout.slot_bytes[port.traffic as usize]);
         let seat = self.seat(port);
         match self.ends[seat.index].gifts.next() {
@@ -167,7 +177,7 @@ impl SharedMemory {
     /// Starts to take the cell for the next message, of so many `bytes`, from the receiver's cache.
     #[inline]
     pub(crate) fn claim_cell(&self, port: Port, bytes: usize) {
-        if port.stripe != Port::NOTICES && bytes <= INLINE_BYTES {
+        if port.stripe < Port::NOTICES && bytes <= INLINE_BYTES {
             let index = self.seat(port).index;
             cache::claim(self.ends[index].sender.inline(self.edges[index].to()), bytes);
         }
@@ -192,8 +202,10 @@ impl SharedMemory {
 impl Link for SharedMemory {
     #[inline(always)]
     fn has_room(&mut self, port: Port) -> bool {
-        if port.stripe == Port::NOTICES {
-            return true;
+        match port.stripe {
+            Port::NOTICES => return true,
+            Port::FEED => return self.feeds.has_room(self.locals[port.peer]),
+            _ => {}
         }
         let seat = self.seat(port);
         if !self.ends[seat.index].sender.has_room() {
@@ -204,8 +216,10 @@ impl Link for SharedMemory {
 
     #[inline]
     fn slot(&mut self, port: Port, bytes: usize) -> *mut u8 {
-        if port.stripe == Port::NOTICES {
-            return self.notices.blank(bytes);
+        match port.stripe {
+            Port::NOTICES => return self.notices.blank(bytes),
+            Port::FEED => return self.feeds.notices.blank(bytes),
+            _ => {}
         }
         let traffic = port.traffic as usize;
         assert!(bytes <= self.file.layout.slot_bytes[traffic]);
@@ -215,9 +229,13 @@ impl Link for SharedMemory {
 
     #[inline(always)]
     unsafe fn post(&mut self, port: Port, message: Outgoing) {
-        if port.stripe == Port::NOTICES {
+        let Outgoing { signature, data, bytes, .. } = message;
+        match port.stripe {
             // SAFETY: the caller's promise.
-            return unsafe { self.notices.pin(message.signature, message.data, message.bytes) };
+            Port::NOTICES => return unsafe { self.notices.pin(signature, data, bytes) },
+            // SAFETY: likewise.
+            Port::FEED => return unsafe { self.feeds.notices.pin(signature, data, bytes) },
+            _ => {}
         }
         let seat = self.seat(port);
         let is_in = |gift| self.file.gift(self.own, seat.local, gift).cast_const() == message.data;
@@ -247,9 +265,12 @@ impl Link for SharedMemory {
 
     #[inline(always)]
     fn open(&mut self, port: Port, bytes: usize) -> (Signature, Option<Incoming>) {
-        if port.stripe == Port::NOTICES {
-            let (signature, data) = self.notices.read(self.locals[port.peer], bytes);
-            return (signature, data.map(|data| Incoming { data, is_lent: false }));
+        let pinned =
+            |(signature, data): (_, Option<_>)| (signature, data.map(|data| Incoming { data, is_lent: false }));
+        match port.stripe {
+            Port::NOTICES => return pinned(self.notices.read(self.locals[port.peer], bytes)),
+            Port::FEED => return pinned(self.feeds.read(self.locals[port.peer], bytes)),
+            _ => {}
         }
         let Seat { local, index, .. } = self.seat(port);
         let ([number, count, terms, value], inline) = self.ends[index].receiver.open(self.edges[index].from());
@@ -275,8 +296,10 @@ impl Link for SharedMemory {
 
     #[inline(always)]
     fn release(&mut self, port: Port) {
-        if port.stripe == Port::NOTICES {
-            return self.notices.pass(self.locals[port.peer]);
+        match port.stripe {
+            Port::NOTICES => return self.notices.pass(self.locals[port.peer]),
+            Port::FEED => return self.feeds.pass(self.locals[port.peer]),
+            _ => {}
         }
         let index = self.seat(port).index;
         let ends = &mut self.ends[index];

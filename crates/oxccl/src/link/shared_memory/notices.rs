@@ -1,8 +1,8 @@
 //! Short messages that one rank writes and all others read. A rank then writes a few cache lines once, where edges
 //! would have it write them once for every peer.
 //!
-//! Nothing says when a notice has been read. They are only for calls in which every rank pins one and reads everyone's,
-//! so a rank that has read all of one round knows that all have read the round before.
+//! Nothing here says when a notice has been read. In a call in which every rank pins one and reads everyone's, a rank that
+//! has read all of one round knows that all have read the round before. Other calls use [feeds](super::feeds).
 
 use std::cell::UnsafeCell;
 use std::ptr::NonNull;
@@ -15,9 +15,6 @@ use crate::call::Signature;
 /// The most data in a notice.
 pub(crate) const NOTICE_BYTES: usize = 2048;
 
-/// How many a rank has. It needs one that may still be read, one to write, and one whose lines it claims meanwhile.
-const ROUNDS: usize = 4;
-
 /// All zeros is none. It has a page to itself, which keeps the readers' prefetchers from taking the next one's lines.
 #[repr(C, align(4096))]
 struct Notice {
@@ -27,8 +24,9 @@ struct Notice {
     data: UnsafeCell<[u8; NOTICE_BYTES]>,
 }
 
-/// One rank's view of its host's notices. Ranks go by their local numbers.
-pub(super) struct Notices {
+/// One rank's view of its host's notices. Ranks go by their local numbers, and each has so many `ROUNDS` of them. It
+/// needs one that may still be read, one to write, and one whose lines it claims meanwhile.
+pub(super) struct Notices<const ROUNDS: usize = 4> {
     of_all: NonNull<[[Notice; ROUNDS]]>,
     own: usize,
     /// How many of each rank's notices this rank is done with, or for itself, has pinned.
@@ -38,9 +36,9 @@ pub(super) struct Notices {
 }
 
 // SAFETY: `of_all` stands for a shared reference, and the data is reached only through raw pointers.
-unsafe impl Send for Notices {}
+unsafe impl<const ROUNDS: usize> Send for Notices<ROUNDS> {}
 
-impl Notices {
+impl<const ROUNDS: usize> Notices<ROUNDS> {
     pub(super) const BYTES_PER_RANK: usize = size_of::<[Notice; ROUNDS]>();
 
     /// # Safety
@@ -102,7 +100,21 @@ impl Notices {
         (Signature { number, count, terms }, data.inspect(|&data| cache::fetch(data, bytes)))
     }
 
-    /// Is done with it.
+    /// Starts to fetch the next notice of `rank`, in case it has so many `bytes`.
+    #[inline]
+    pub(super) fn look_ahead(&self, rank: usize, bytes: usize) {
+        let notice = self.next(rank);
+        oxccl_fold::prefetch::for_reading(std::ptr::from_ref(notice).cast());
+        cache::fetch(notice.data.get().cast(), bytes);
+    }
+
+    /// How many notices of `rank` this rank is done with, or for itself, has pinned.
+    #[inline]
+    pub(super) fn count(&self, rank: usize) -> u64 {
+        self.rounds[rank]
+    }
+
+    /// Is done with the one that has come.
     #[inline]
     pub(super) fn pass(&mut self, rank: usize) {
         self.rounds[rank] += 1;

@@ -1,4 +1,4 @@
-//! Gifts and notices, with all ranks on one thread. `conformance` has what every link does.
+//! Gifts, notices and feeds, with all ranks on one thread. `conformance` has what every link does.
 
 use std::collections::{HashSet, VecDeque};
 use std::os::fd::AsFd;
@@ -6,6 +6,7 @@ use std::slice;
 
 use oxccl_plan::{Capacity, SHORT_MESSAGE_BYTES};
 
+use super::feeds::{FEED_DEPTH, RECEIPT_PERIOD};
 use super::gifts::GIFTS;
 use super::{NOTICE_BYTES, Neighbour, Place, SharedMemory};
 use crate::call::Signature;
@@ -115,4 +116,34 @@ fn a_notice_lasts_while_its_writer_runs_a_round_ahead() {
             pin(link, rank, round + 1);
         }
     }
+}
+
+#[test]
+fn a_feed_waits_for_its_slowest_reader_and_loses_nothing() {
+    let (mut links, mut sent, mut read, mut dice) = (links(3), 0, [0; 3], 1_u64);
+    let mut times_full = 0;
+    for _ in 0..20_000 {
+        dice = dice.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        match (dice >> 40) as usize % 3 {
+            0 if [1, 2].iter().all(|&peer| links[0].has_room(port(peer, Port::FEED))) => {
+                let data = [sent as u8; BYTES];
+                for peer in [1, 2] {
+                    // SAFETY: the data is that long.
+                    unsafe { links[0].post(port(peer, Port::FEED), message(sent, data.as_ptr(), BYTES)) };
+                }
+                sent += 1;
+            }
+            0 => {
+                assert!(sent - read[1].min(read[2]) > FEED_DEPTH - RECEIPT_PERIOD);
+                times_full += 1;
+            }
+            rank if read[rank] == sent => assert!(!links[rank].has_arrived(port(0, Port::FEED))),
+            rank => {
+                let expected = (read[rank], vec![read[rank] as u8; BYTES]);
+                assert_eq!(receive(&mut links[rank], port(0, Port::FEED), BYTES), expected);
+                read[rank] += 1;
+            }
+        }
+    }
+    assert!(times_full > 0 && sent > 1000);
 }

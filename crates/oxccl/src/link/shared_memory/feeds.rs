@@ -1,0 +1,102 @@
+//! [Notices](super::notices) for short broadcasts, whose root hears nothing back and may run far ahead.
+//!
+//! Each reader shows how many it has read of each rank's feed. It does so only now and then, since a root that is out of room
+//! keeps taking that cache line away.
+
+use std::ptr::NonNull;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use super::notices::{NOTICE_BYTES, Notices};
+use crate::call::Signature;
+
+const ROUNDS: usize = 32;
+/// How many notices may be unread. The place after them is claimed meanwhile.
+pub(super) const FEED_DEPTH: u64 = ROUNDS as u64 - 1;
+/// A reader shows its count whenever that is a multiple of this.
+pub(super) const RECEIPT_PERIOD: u64 = 8;
+/// Counts in a pair of cache lines, which is the least that a reader has to itself.
+const COUNTS_PER_LINE: usize = 16;
+
+/// One rank's view of its host's feeds. Ranks go by their local numbers.
+pub(super) struct Feeds {
+    pub notices: Notices<ROUNDS>,
+    /// A row for each reader, with a count for each writer.
+    receipts: NonNull<[AtomicU64]>,
+    row: usize,
+    own: usize,
+    /// What each rank was last seen to have read of this one's feed.
+    read: Vec<u64>,
+    /// Whether the current notice had to be waited for. If not, its writer is ahead.
+    was_late: bool,
+    /// The next notice is likely to be as long as the last.
+    last_bytes: usize,
+}
+
+// SAFETY: `receipts` stands for a shared reference.
+unsafe impl Send for Feeds {}
+
+impl Feeds {
+    /// The room that the feeds of so many `ranks` take.
+    pub(super) fn bytes(ranks: usize) -> usize {
+        ranks * (Notices::<ROUNDS>::BYTES_PER_RANK + ranks.next_multiple_of(COUNTS_PER_LINE) * size_of::<AtomicU64>())
+    }
+
+    /// # Safety
+    ///
+    /// The page at `start` begins [`Self::bytes`], which outlive this.
+    pub(super) unsafe fn new(start: NonNull<u8>, own: usize, ranks: usize) -> Self {
+        let row = ranks.next_multiple_of(COUNTS_PER_LINE);
+        // SAFETY: the notices come first, and the receipts are within the bytes.
+        let (notices, receipts) =
+            unsafe { (Notices::new(start, own, ranks), start.add(ranks * Notices::<ROUNDS>::BYTES_PER_RANK)) };
+        let receipts = NonNull::slice_from_raw_parts(receipts.cast(), ranks * row);
+        Self { notices, receipts, row, own, read: vec![0; ranks], was_late: false, last_bytes: 0 }
+    }
+
+    #[inline]
+    fn receipt(&self, reader: usize, writer: usize) -> &AtomicU64 {
+        // SAFETY: by the promise made to `new`. Any contents are valid.
+        let receipts = unsafe { self.receipts.as_ref() };
+        &receipts[reader * self.row + writer]
+    }
+
+    /// Whether `reader` is done with the notice that this rank's next one replaces.
+    #[inline]
+    pub(super) fn has_room(&mut self, reader: usize) -> bool {
+        let pinned = self.notices.count(self.own);
+        if pinned.wrapping_sub(self.read[reader]) >= FEED_DEPTH {
+            // Pairs with the store in `pass`.
+            self.read[reader] = self.receipt(reader, self.own).load(Acquire);
+        }
+        pinned.wrapping_sub(self.read[reader]) < FEED_DEPTH
+    }
+
+    #[inline]
+    pub(super) fn has_come(&mut self, writer: usize) -> bool {
+        let has_come = self.notices.has_come(writer);
+        self.was_late |= !has_come;
+        has_come
+    }
+
+    /// As [`Notices::read`].
+    #[inline]
+    pub(super) fn read(&mut self, writer: usize, bytes: usize) -> (Signature, Option<*const u8>) {
+        self.last_bytes = bytes.min(NOTICE_BYTES);
+        self.notices.read(writer, bytes)
+    }
+
+    /// Is done with the notice that has come.
+    #[inline]
+    pub(super) fn pass(&mut self, writer: usize) {
+        self.notices.pass(writer);
+        let count = self.notices.count(writer);
+        if count.is_multiple_of(RECEIPT_PERIOD) {
+            self.receipt(self.own, writer).store(count, Release);
+        }
+        // Lines that the writer has yet to fill would only be taken from it.
+        if !std::mem::take(&mut self.was_late) {
+            self.notices.look_ahead(writer, self.last_bytes);
+        }
+    }
+}
