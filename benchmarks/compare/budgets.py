@@ -10,7 +10,7 @@ from typing import Any
 
 from programs import NCCL, OXCCL, Bench, Run
 from ratios import figure, markdown
-from workloads import GRAPH, MIB
+from workloads import GRAPH, MANY_QUEUES, MIB
 
 # The first is past the caches already.
 SMALL, LARGE = 100 * MIB, 1000 * MIB
@@ -50,14 +50,15 @@ def copy_rate(bench: Bench) -> Iterator[Reading]:
     size = 256 * MIB
     copy = last(bench.harness(NCCL, "threads", 1, [f"copy:all_reduce:f32:{size}:4"]), "time_us")
     for ranks in (2, 4, 8):
-        run = bench.execute(bench.command("--sizes", size, "--ranks", ranks, *GRAPH))
+        run = bench.execute(bench.command("--sizes", size, "--ranks", ranks, *GRAPH), MANY_QUEUES)
         name = f"{ranks} threads, 256 MiB in place, µs"
         yield Reading(name, last(run, "in_place_time_us"), "a copy for each rank", ranks * copy, 1 / 0.8)
 
 
 def narrow_types(size: int, ranks: int, flags: Sequence[str], bench: Bench) -> Iterator[Reading]:
     def time_us(data_type: str) -> Any:
-        return last(bench.execute(bench.command("--sizes", size, "--ranks", ranks, "-d", data_type, *flags)), "time_us")
+        command = bench.command("--sizes", size, "--ranks", ranks, "-d", data_type, *flags)
+        return last(bench.execute(command, MANY_QUEUES), "time_us")
 
     wide = time_us("f32")
     for data_type in ("bf16", "f16"):

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from workloads import MIB, Environment, Row, Variant
+from workloads import MANY_QUEUES, MIB, Environment, Row, Variant
 
 MPIS = {"intel": "Intel MPI", "openmpi": "Open MPI", "mpich": "MPICH"}
 NCCL, OXCCL = "libnccl.so.2", "liboxccl.so"
@@ -135,16 +135,15 @@ class Bench:
         if kind == "threads" and ranks > 2:
             settings["NCCL_MAX_NCHANNELS"] = str(128 // ranks)
         command = [f"{self.work}/nccl_sweep", f"{self.work}/{library}", kind, str(ranks), *cases]
-        return self.execute(command, (settings if library == NCCL else {}) | (more or {}))
+        queues = MANY_QUEUES if kind == "threads" else {}
+        return self.execute(command, (settings if library == NCCL else {}) | queues | (more or {}))
 
     def execute(self, command: Sequence[str], environment: Environment | None = None) -> Run:
-        # With more connections, fewer of the threads' streams share a hardware queue.
-        for_threads = {"CUDA_DEVICE_MAX_CONNECTIONS": "32"} if {"threads", "--threads"} & {*command} else {}
         # Files, because a straggler could hold a pipe open.
         with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
             process = subprocess.Popen(
                 command,
-                env=os.environ | for_threads | (environment or {}),
+                env=os.environ | (environment or {}),
                 stdin=subprocess.DEVNULL,
                 stdout=out,
                 stderr=err,

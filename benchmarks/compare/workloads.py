@@ -53,12 +53,14 @@ class Row:
 
 SHARED = Variant("shared buffers", "plain", 2, ("--shared-buffers",), smallest=64 * KIB)
 LOOPBACK = {"NCCL_SOCKET_IFNAME": "=lo", "NCCL_IB_DISABLE": "1"}
+# Then fewer of the threads' streams share a hardware queue.
+MANY_QUEUES = {"CUDA_DEVICE_MAX_CONNECTIONS": "32"}
 THREADS = ("--device", "cuda", "--threads")
 GRAPH = (*THREADS, "--graph")
 ON_THREADS = (
-    Variant("plain launches", "plain", 1.8, THREADS),
-    Variant("in a graph", "graph", 3, GRAPH),
-    Variant("in a graph, staged", "graph", 2.3, GRAPH, {"OXCCL_ZERO_COPY": "0"}),
+    Variant("plain launches", "plain", 1.8, THREADS, MANY_QUEUES),
+    Variant("in a graph", "graph", 3, GRAPH, MANY_QUEUES),
+    Variant("in a graph, staged", "graph", 2.3, GRAPH, MANY_QUEUES | {"OXCCL_ZERO_COPY": "0"}),
 )
 
 
@@ -82,7 +84,7 @@ ROWS = (
     *(Row("tcp", ranks, CPU_SIZES, (over_tcp(ranks),)) for ranks in (2, 8)),
     *(Row("threads", ranks, GPU_SIZES, ON_THREADS, data_type=name) for name in ("f32", "bf16") for ranks in (2, 4, 8)),
     *(
-        Row("threads", 4, GPU_SIZES, (Variant("in a graph", "graph", 1.5, GRAPH),), call)
+        Row("threads", 4, GPU_SIZES, (Variant("in a graph", "graph", 1.5, GRAPH, MANY_QUEUES),), call)
         for call in (*OTHER_CALLS, "send_recv")
     ),
     *(Row("processes", ranks, GPU_SIZES[:4], (between_kernels(calls),)) for ranks, calls in ((2, 10), (4, 4))),
