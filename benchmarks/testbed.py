@@ -23,6 +23,8 @@ class Network:
     hosts: int
     mbit: int | None = None
     delay_ms: float = 0
+    # Whether TCP keeps a slowed link full: acknowledgements pass the queued data, and no sender paces itself.
+    is_kept_full: bool = False
 
 
 def shell(command: str) -> None:
@@ -53,6 +55,8 @@ class Testbed:
         shell(f"ip netns add {name}")
         self.cleanup.callback(shell, f"ip netns delete {name}")
         shell(f"ip netns exec {name} sysctl -qw net.ipv6.conf.default.disable_ipv6=1")
+        if self.network.is_kept_full:
+            shell(f"ip netns exec {name} sysctl -qw net.ipv4.tcp_congestion_control=reno")
         shell(f"ip -n {name} link set lo up")
         return name
 
@@ -66,10 +70,22 @@ class Testbed:
         neighbours = (f"neighbour add {address(other)} lladdr {hardware_address(other)} dev eth0\n" for other in others)
         subprocess.run(["ip", "-n", name, "-batch", "-"], input="".join(neighbours), text=True, check=True)
         if mbit := self.network.mbit:
-            # The bucket holds a millisecond of traffic, and the queue loses nothing that TCP's windows allow.
-            bucket = f"tbf rate {mbit}mbit burst {max(mbit * 125, 3200)} limit {16 << 20}"
-            shell(f"tc -n {name} qdisc add dev eth0 root {bucket}")
-            shell(f"tc -n {self.switch} qdisc add dev {port} root {bucket}")
+            self.slow_down(name, "eth0", mbit)
+            self.slow_down(self.switch, port, mbit)
+
+    def slow_down(self, namespace: str, device: str, mbit: int) -> None:
+        # The bucket holds a millisecond of traffic, and the queue loses nothing that TCP's windows allow.
+        limit = f"limit {16 << 20}"
+        rules = [("qdisc", f"root handle 1: tbf rate {mbit}mbit burst {max(mbit * 125, 3200)} {limit}")]
+        if self.network.is_kept_full:
+            rules.append(("qdisc", "parent 1:1 handle 2: htb default 2"))
+            for band in (1, 2):
+                rules.append(("class", f"parent 2: classid 2:{band} htb rate 10gbit prio {band} quantum 1514"))
+                rules.append(("qdisc", f"parent 2:{band} bfifo {limit}"))
+            # Packets under 64 bytes go first.
+            rules.append(("filter", "parent 2: protocol ip u32 match u16 0 0xffc0 at 2 flowid 2:1"))
+        for kind, rule in rules:
+            shell(f"tc -n {namespace} {kind} add dev {device} {rule}")
 
     def add_delay(self, host: int) -> str:
         """Returns a bridge that reaches the core through `wirefilter`, since not every kernel has netem."""

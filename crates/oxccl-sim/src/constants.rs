@@ -2,10 +2,8 @@
 
 /// The share of its nominal rate that a link inside a host gives to data.
 pub const INSIDE_EFFICIENCY: f64 = 0.80;
-/// The same for a port between GPUs, which are taken to use RDMA.
-const RDMA_EFFICIENCY: f64 = 0.92;
-/// The same between cores. TCP streams that start and stop, in both directions, leave a port idle at times.
-const TCP_EFFICIENCY: f64 = 0.80;
+/// The same for a port to the network.
+pub const PORT_EFFICIENCY: f64 = 0.92;
 /// What a message takes of each link besides its data: headers, and a gap in seconds.
 pub const HEADER_BYTES: f64 = 100.0;
 pub const GAP: f64 = 10e-9;
@@ -16,10 +14,6 @@ pub const GPU_START: f64 = 4e-6;
 pub const CPU_START: f64 = 0.5e-6;
 /// From this length on, a message has the latency of a long one.
 const LONG_BYTES: f64 = 32768.0;
-
-pub fn port_efficiency(has_gpus: bool) -> f64 {
-    if has_gpus { RDMA_EFFICIENCY } else { TCP_EFFICIENCY }
-}
 
 /// What software adds to a message, in seconds.
 #[derive(Clone, Copy, Debug)]

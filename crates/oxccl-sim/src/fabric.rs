@@ -41,7 +41,7 @@ impl<'a> Fabric<'a> {
             }
             // A port that has no rate is never used.
             let rates = nics.iter().map(|&nic| topology.nodes[nic].port_rate().unwrap_or(1.0));
-            services.extend(rates.flat_map(|rate| wire(rate * port_efficiency(!gpus.is_empty()))));
+            services.extend(rates.flat_map(|rate| wire(rate * PORT_EFFICIENCY)));
             let per_byte = if gpus.is_empty() { CORE_PER_BYTE } else { 0.0 };
             services
                 .extend(ranks.iter().map(|&slowness| Service { per_byte: per_byte * slowness, per_message: slowness }));

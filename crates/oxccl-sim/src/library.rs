@@ -2,7 +2,7 @@
 
 use oxccl_plan::{Algorithms, Capacity, Chooser, Cost, Cut, EDGE_DEPTH, Hosts, Inside, Medium, Model, Schedule};
 
-use crate::constants::port_efficiency;
+use crate::constants::PORT_EFFICIENCY;
 use crate::program::Program;
 use crate::ways::Atlas;
 use crate::{Call, Cluster, Network};
@@ -27,7 +27,7 @@ impl Library {
         let network = rates.get(rates.len() / 2).map(|median| {
             let (exit, entry) = (&atlas.usual.exits[0][0], &atlas.usual.entries[0][0]);
             let latency = exit.latency + exit.software.short + entry.latency;
-            let rate = median * port_efficiency(cluster.has_gpus());
+            let rate = median * PORT_EFFICIENCY;
             Network { microseconds: (latency * 1e7).round() / 10.0, megabits: (rate * 8e-5).round().max(1.0) / 10.0 }
         });
         let cost = network.map_or(Cost::NOMINAL, |n| Cost::of_network(n.microseconds * 1e-6, n.megabits * 1e6));
