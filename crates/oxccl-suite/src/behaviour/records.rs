@@ -19,6 +19,7 @@ pub fn add_to(list: &mut List) {
             a_rank_that_closed_after_a_different_call_is_not_merely_gone,
         ],
     );
+    list.add_for_host(&[Threads(2), Processes(3)], scenarios![two_roots_are_named_by_the_next_calls]);
     list.add_for_host(&[Hosts("a b c d e f")], scenarios![counts_that_lead_to_other_algorithms_are_named]);
     list.add_for_host(&[Hosts("aaaaaaaa bbbbbbbb cccccccc dddddddd")], scenarios![a_wrong_host_is_no_majority]);
 }
@@ -59,6 +60,17 @@ fn ranks_that_all_succeed_are_named_without_a_further_call(rank: &Rank) {
     let own = comm.broadcast(&mut [0u8; 4], rank.rank);
     let error = assert_all_report(rank, &comm, own, "call 1: rank 0 passed root 0 to broadcast, rank 1 passed 1");
     assert_eq!(error.culprits(), []);
+}
+
+/// In a busy program, the records of the broadcast are soon gone.
+fn two_roots_are_named_by_the_next_calls(rank: &Rank) {
+    for bytes in [4, 20_000] {
+        let (comm, _) = join(rank, |_| {});
+        let outcome = comm.broadcast(&mut vec![0u8; bytes], rank.rank).and_then(|()| comm.barrier());
+        let outcome = outcome.and_then(|()| comm.barrier());
+        assert!(matches!(outcome, Err(Error::Mismatch { field: "root", .. })), "{outcome:?}");
+        rank.meet();
+    }
 }
 
 fn a_skipped_or_swapped_call_names_the_odd_rank(rank: &Rank) {

@@ -111,11 +111,13 @@ impl Lanes {
         health.status(health.rank).host_calls.note(signature);
         health.record(Record::new(call, signature));
         // SAFETY: the caller's promise, as in `push`. The lanes are idle.
-        unsafe {
-            let phases = shortcut.run(&mut self.wiring, patience);
-            (phases < plan.phases.len())
-                .then(|| self.enqueue(Task::new(job(call.take()), signature.number, &self.wiring).after(phases)))
+        let phases = unsafe { shortcut.run(&mut self.wiring, patience) };
+        if phases == plan.phases.len() {
+            self.wiring.note_end(call.kind, signature);
+            return None;
         }
+        // SAFETY: likewise.
+        Some(self.enqueue(unsafe { Task::new(job(call.take()), signature.number, &self.wiring) }.after(phases)))
     }
 
     fn enqueue(&mut self, task: Task) -> Ticket {
@@ -210,7 +212,9 @@ impl Lanes {
                 (Advance::Moved, _) => pass = Pass::Moved,
                 (Advance::Finished, _) => {
                     pass = Pass::Moved;
-                    queue.tasks.pop_front();
+                    if let Some(task) = queue.tasks.pop_front().filter(|task| task.job.lane() == Lane::Collectives) {
+                        self.wiring.note_end(task.job.call.kind, task.signature);
+                    }
                     queue.finished += 1;
                     match queue.tasks.front() {
                         Some(next) => self.wiring.health.record(next.record()),

@@ -1,17 +1,19 @@
 //! Why a task is stuck. A task itself looks only at the one peer that it waits for, which may be merely
 //! late while another has left or made a different call. None of this runs during a short wait.
+//! The same look finds calls that differed without making anyone wait.
 
 use std::collections::HashSet;
 
-use oxccl_plan::Step;
+use oxccl_plan::{Kind, Step};
 
 use super::chunk::Chunk;
 use super::task::Task;
 use super::wiring::Wiring;
 use crate::Result;
+use crate::call::Signature;
 use crate::health::{Cause, Wait};
 use crate::job::Lane;
-use crate::link::Port;
+use crate::link::{Port, Traffic};
 
 impl Task {
     /// Fails the communicator if this task cannot end well, however long it waits.
@@ -67,18 +69,39 @@ impl Task {
             }
         }
         if self.job.lane() == Lane::Collectives {
-            // No step may ever read these. A peer that is ahead by whole calls is normal.
-            let (stripes, own) = (wiring.first_stripes(), wiring.health.rank);
-            let ports = |peer| stripes.iter().map(move |&stripe| Port { peer, traffic: self.traffic, stripe });
-            for port @ Port { peer, .. } in (0..wiring.health.ranks).filter(|&peer| peer != own).flat_map(ports) {
-                let Some(found) = wiring.routes.with(peer, |link| link.peek(port)) else { continue };
-                let expected = self.signature.compared_with(found);
-                if found.number <= expected.number && found != expected {
-                    return Err(wiring.health.fail(Cause::Mismatch { peer, expected, found }));
-                }
+            wiring.check_strays(self.signature)?;
+        }
+        Ok(())
+    }
+}
+
+impl Wiring {
+    /// Fails the communicator if a peer has sent, for the `own` call or an earlier one, what no step may ever read.
+    /// A peer that is ahead by whole calls is normal.
+    #[cold]
+    fn check_strays(&mut self, own: Signature) -> Result<()> {
+        let (stripes, rank) = (self.first_stripes(), self.health.rank);
+        let ports = |peer| stripes.iter().map(move |&stripe| Port { peer, traffic: Traffic::Collective, stripe });
+        for port @ Port { peer, .. } in (0..self.health.ranks).filter(|&peer| peer != rank).flat_map(ports) {
+            let Some(found) = self.routes.with(peer, |link| link.peek(port)) else { continue };
+            let expected = own.compared_with(found);
+            if found.number <= expected.number && found != expected {
+                return Err(self.health.fail(Cause::Mismatch { peer, expected, found }));
             }
         }
         Ok(())
+    }
+
+    /// Notes that a collective of this `kind` has ended. Ranks that disagree on a root can all succeed, and on one host
+    /// later calls may pass their messages by. Those have all arrived once a call has heard from every rank.
+    #[inline]
+    pub(super) fn note_end(&mut self, kind: Kind, signature: Signature) {
+        if kind.has_root() {
+            self.unchecked = self.routes.network.is_none().then_some(signature);
+        } else if let Some(rooted) = self.unchecked.take() {
+            // This call's own result is right, and the next one finds the failure.
+            let _ = self.check_strays(rooted);
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use oxccl_plan::{Capacity, Cut, DataType, Hosts, Kind, Operator, Plan, Step};
 
 use super::chunk::Part;
 use super::stores::{STREAMABLE_BYTES, Stores};
-use crate::call::Call;
+use crate::call::{Call, Signature};
 use crate::health::Health;
 use crate::job::Job;
 use crate::link::{Bell, NOTICE_BYTES, Port, Routes};
@@ -56,6 +56,8 @@ pub(crate) struct Wiring {
     zero_copy: bool,
     /// By a message's first receiver.
     stores: Vec<Stores>,
+    /// The last call with a root, until the peers' messages have been checked for it.
+    pub(super) unchecked: Option<Signature>,
     /// Whether a task has found its window shut in this pass.
     pub(super) awaits_window: bool,
     /// The current bundle's parts, its messages by peer, and the peers whose loans it reads.
@@ -95,6 +97,7 @@ impl Wiring {
             fold: ((DataType::F32, Operator::Sum), Fold::new(isa, DataType::F32, Operator::Sum)),
             zero_copy,
             stores: vec![Stores::default(); ranks],
+            unchecked: None,
             awaits_window: false,
             parts: Vec::with_capacity(ranks),
             inbox: vec![Letter { bytes: 0, unread: ptr::null() }; ranks],
