@@ -1,11 +1,12 @@
 //! Calls that are captured in a graph, and replayed.
 
 use oxccl::{Calls, Error};
-use oxccl_cuda::Graph;
+use oxccl_cuda::{Event, Graph};
 
 use super::{LONG, List, SHORT, all_reduce, assert_works, scenarios};
 use crate::harness::Layout::{Hosts, Processes, Threads};
 use crate::harness::Rank;
+use crate::queue::Queue;
 use crate::staged::Staged;
 
 pub fn add_to(list: &mut List) {
@@ -19,6 +20,8 @@ pub fn add_to(list: &mut List) {
             a_graph_outlives_its_communicator_and_then_fails,
         ],
     );
+    // So many threads get no branch for their events.
+    list.add("replays_keep_their_order", &[Threads(3)], scenarios![a_plain_call_follows_a_replay_on_two_streams]);
 }
 
 /// Replays `graph` on fresh data, and waits for it.
@@ -49,6 +52,31 @@ fn replays_take_their_turn_among_plain_calls(rank: &Rank) {
         captured.iter().chain([&plain]).for_each(Staged::assert_right);
     }
     assert_works(rank, &comm);
+}
+
+/// Only the library orders the two captured calls with each other, and with the plain one.
+fn a_plain_call_follows_a_replay_on_two_streams(rank: &Rank) {
+    let (first, second, comm) = (&rank.queue, rank.second_queue(), rank.join());
+    let mut calls = [(first, SHORT), (second, 40 * LONG), (second, LONG)]
+        .map(|(queue, count)| rank.stage_on(queue, all_reduce(rank.ranks, count)));
+    let event = Event::new(first.stream().device()).unwrap();
+    let tie = |from: &Queue, to: &Queue| {
+        event.record(from.stream().raw()).and_then(|()| to.stream().raw().wait_event(&event)).map_err(Error::from)
+    };
+    let graph = first.capture(|| {
+        tie(first, second)?;
+        calls[..2].iter().try_for_each(|call| call.issue(&comm))?;
+        tie(second, first)
+    });
+    for round in 0..3 {
+        calls.iter_mut().for_each(|call| call.refill(rank.seed.wrapping_add(round)));
+        rank.meet();
+        first.replay(&graph);
+        rank.meet();
+        calls[2].issue(&comm).unwrap();
+        calls.iter().for_each(Staged::assert_right);
+        rank.meet();
+    }
 }
 
 fn every_replay_of_a_failed_call_fills_its_output(rank: &Rank) {

@@ -77,9 +77,9 @@ impl Slots {
         self.stripes * self.stride
     }
 
-    /// The same room as one pair of slots for each stripe.
-    pub(super) fn undivided(self) -> Self {
-        Self { bytes: self.stride / EDGE_DEPTH / CHUNK_ALIGNMENT * CHUNK_ALIGNMENT, ..self }
+    /// The same room as one pair of slots for each stripe, less so many bytes that are `kept` at its end.
+    fn undivided(self, kept: usize) -> Self {
+        Self { bytes: (self.stride - kept) / EDGE_DEPTH / CHUNK_ALIGNMENT * CHUNK_ALIGNMENT, ..self }
     }
 }
 
@@ -90,8 +90,8 @@ pub(super) struct Cut {
     pub stripes: usize,
     /// How many chunks the busiest stripe gets.
     pub rounds: usize,
-    /// Whether its messages take the lane's slots [undivided](Slots::undivided).
-    pub is_undivided: bool,
+    /// Those of its lane's slots, unless it takes them [undivided](Slots::undivided).
+    pub slot_bytes: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -186,9 +186,10 @@ impl Layout {
         let (slots, longest) = (self.slots(rank, job.lane()), job.longest_slice().max(1));
         let registers = registers(&job.plan, job.call.kind) + usize::from(job.call.op.scalar().is_some());
         // A rank that sends all peers the same needs only one pair of slots.
-        let may_take_all = self.wait == GpuWait::Stream && self.ranks > 1 && job.plan.is_exchange && registers == 0;
+        let may_take_all = self.wait == GpuWait::Stream && self.ranks > 1 && job.plan.is_exchange;
         let is_undivided = may_take_all && longest > slots.stripes * slots.bytes;
-        let slots = if is_undivided { slots.undivided() } else { slots };
+        let kept = if registers > 0 { self.registers.bytes } else { 0 };
+        let slots = if is_undivided { slots.undivided(kept) } else { slots };
         let limit = self.longest_chunk(slots, &job.plan, widening(job), registers);
         let chunk_bytes = match (job.call.kind.is_uneven(), self.wait) {
             (true, GpuWait::Poll) => limit.min(UNEVEN_CHUNK),
@@ -202,7 +203,12 @@ impl Layout {
             }
         };
         let chunks = longest.div_ceil(chunk_bytes);
-        Cut { chunk_bytes, stripes: chunks.min(slots.stripes), rounds: chunks.div_ceil(slots.stripes), is_undivided }
+        Cut {
+            chunk_bytes,
+            stripes: chunks.min(slots.stripes),
+            rounds: chunks.div_ceil(slots.stripes),
+            slot_bytes: slots.bytes,
+        }
     }
 }
 
@@ -284,7 +290,7 @@ mod tests {
         let bucket = 4 * 7_087_872;
         for ranks in 2..=8 {
             let layout = Layout::new(&vec![Room { blocks: 528, sharers: 1 }; ranks], GpuWait::Stream);
-            let slots = layout.collective.undivided();
+            let slots = layout.collective.undivided(0);
             assert!(slots.stripes * slots.bytes >= bucket, "{layout:?}");
         }
     }

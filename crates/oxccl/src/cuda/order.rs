@@ -46,9 +46,9 @@ pub(super) struct Order {
     captured: Option<Captured>,
     /// Whether it may add a branch to a graph, once it has asked.
     has_branch: Option<bool>,
-    /// Whether the last job took the slots undivided, and whether any has.
-    is_undivided: bool,
-    was_ever_undivided: bool,
+    /// How long the last job's slots were, and whether that has ever changed.
+    slot_bytes: Option<usize>,
+    has_redivided: bool,
 }
 
 impl Order {
@@ -63,10 +63,9 @@ impl Order {
 
     /// Notes how `work` divides the slots, and says whether the job that runs before it may do so differently.
     pub(super) fn redivides(&mut self, work: &Work) -> bool {
-        let (is_undivided, follows_any) = (work.cut.is_undivided, work.capture.is_some() || self.has_graphs());
-        self.was_ever_undivided |= is_undivided;
-        std::mem::replace(&mut self.is_undivided, is_undivided) != is_undivided
-            || (follows_any && self.was_ever_undivided)
+        let differs = self.slot_bytes.replace(work.cut.slot_bytes).is_some_and(|last| last != work.cut.slot_bytes);
+        self.has_redivided |= differs;
+        differs || (self.has_redivided && (work.capture.is_some() || self.has_graphs()))
     }
 
     pub(super) fn note_finished(&mut self, launched: u32) {
@@ -102,13 +101,14 @@ impl Order {
                 self.stream = Some(*id);
             }
             (Destination::Graph { stream, capture }, Some(captured)) if captured.id == capture.id() => {
-                executor.event(&events.captured)?.record(*stream)?;
                 let done = executor.event(&events.done)?;
                 // One node, moved behind the latest call, is better where it is safe: a node after each slows every replay.
                 match *self.has_branch.get_or_insert_with(|| executor.siblings.grant_branch()) {
                     true => capture.record_on_branch(done, &mut captured.record)?,
                     false => capture.record_external(done)?,
                 }
+                // This comes last, so that a call on another stream, and its record, follow this one's record.
+                executor.event(&events.captured)?.record(*stream)?;
                 captured.stream = *stream;
             }
             // Nothing was launched.

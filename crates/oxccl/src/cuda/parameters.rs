@@ -96,7 +96,6 @@ fn lane(works: &[Work], first_task: u16) -> abi::Lane {
 fn task(work: &Work, first_step: u16) -> abi::Task {
     let call = &work.job.call;
     let Signature { count, terms, .. } = Signature::new(call, 0);
-    let slots = work.executor.layout.slots(work.executor.health.rank, work.job.lane());
     abi::Task {
         output: call.output.address as u64,
         output_bytes: call.output.bytes as u64,
@@ -106,7 +105,7 @@ fn task(work: &Work, first_step: u16) -> abi::Task {
         scalar: call.op.scalar().unwrap_or(0),
         other_calls: work.other_calls,
         chunk_bytes: work.cut.chunk_bytes as u32,
-        slot_bytes: if work.cut.is_undivided { slots.undivided() } else { slots }.bytes as u32,
+        slot_bytes: work.cut.slot_bytes as u32,
         unused: 0,
         first_step,
         steps: steps::count(work) as u16,

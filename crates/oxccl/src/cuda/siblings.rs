@@ -80,7 +80,7 @@ impl Siblings {
         let mut others: Vec<_> = others.collect();
         others.sort_unstable_by_key(|other| other.health.rank);
         let ahead_on_gpu = on_gpu.iter().take_while(|&&nonce| nonce != own.nonce).count() as u32;
-        // With their streams, the ranks take half of the queues at most.
+        // With their streams, this communicator's ranks take half of the queues at most.
         let branches = match on_gpu.len() {
             1 => usize::MAX,
             ranks => (oxccl_cuda::hardware_queues() / (2 * ranks)).saturating_sub(1),

@@ -63,7 +63,7 @@ impl Proxy {
         }
         let chunks = ferry::chunks(job, piece);
         let (stripes, rounds) = (chunks.min(shape.depth), chunks.div_ceil(shape.depth));
-        Ok(Cut { chunk_bytes: piece, stripes, rounds, is_undivided: false })
+        Ok(Cut { chunk_bytes: piece, stripes, rounds, slot_bytes: piece })
     }
 
     fn dock(&self, executor: &Executor, lane: Lane, piece: usize) -> Result<&Arc<Dock>> {
