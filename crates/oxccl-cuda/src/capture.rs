@@ -92,7 +92,8 @@ impl Capture {
 
     /// The same on a branch of the graph, which does not hold up the stream's later work.
     ///
-    /// The first use in a capture adds a node and stores it in `node`. Later uses move that node, which keeps its event.
+    /// The first use in a capture adds a node and stores it in `node`. Later uses move that node, which keeps its
+    /// event.
     pub fn record_on_branch(&self, event: &Event, node: &mut Option<Node>) -> Result<()> {
         let (graph, after) = self.frontier()?;
         if let Some(node) = node.filter(|node| node.capture == self.id) {

@@ -82,7 +82,8 @@ impl Function {
         unsafe { self.launch_early_if(false, (grid, threads), stream, params) }
     }
 
-    /// The same, but one that `is_early` may start before the kernel ahead of it has ended, if the driver can capture that.
+    /// The same, but one that `is_early` may start before the kernel ahead of it has ended, if the driver can capture
+    /// that.
     ///
     /// # Safety
     /// As for [`Self::launch`]. An early kernel runs `griddepcontrol.wait` before it touches any memory.

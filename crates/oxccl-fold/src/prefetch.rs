@@ -9,10 +9,11 @@ macro_rules! hints {
         pub fn $name(line: *const u8) {
             // SAFETY: a hint never faults. x86-64 CPUs that lack one take it for a no-op.
             unsafe {
+                let at = line.addr();
                 #[cfg(target_arch = "x86_64")]
-                asm!(concat!($x86_64, " [{}]"), in(reg) line.addr(), options(readonly, nostack, preserves_flags));
+                asm!(concat!($x86_64, " [{}]"), in(reg) at, options(readonly, nostack, preserves_flags));
                 #[cfg(target_arch = "aarch64")]
-                asm!(concat!("prfm ", $aarch64, ", [{}]"), in(reg) line.addr(), options(readonly, nostack, preserves_flags));
+                asm!(concat!("prfm ", $aarch64, ", [{}]"), in(reg) at, options(readonly, nostack, preserves_flags));
             }
         }
     )*};

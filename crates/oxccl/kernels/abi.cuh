@@ -30,8 +30,8 @@ constexpr u32 SHORT_WORDS = 34;
 constexpr u32 SMALL_WORDS = 320;
 constexpr u32 LARGE_WORDS = 4000;
 
-// Whether a run goes on where the run before it stopped, or starts the tasks, or first tries a quicker way: for its only
-// task, or with BY_TRANSFERS for each brief lane. `execute_large` lacks the last three.
+// Whether a run goes on where the run before it stopped, or starts the tasks, or first tries a quicker way: for its
+// only task, or with BY_TRANSFERS for each brief lane. `execute_large` lacks the last three.
 enum Start : u8 { RESUMED, AFRESH, BY_OFFER, BY_SLOTS, BY_PACKETS, BY_TRANSFERS };
 
 // With BY_PACKETS, what the task's steps come to. Rank r's part of a buffer lies r strides into it.
@@ -178,8 +178,8 @@ struct Ledger {
     Doubt doubt;
 };
 
-// ---- A rank's scratch, which its peers map: a Head, a Port for each stripe and rank, packets, then each lane's slots. A
-// stripe's registers follow its slots for collectives.
+// ---- A rank's scratch, which its peers map: a Head, a Port for each stripe and rank, packets, then each lane's slots.
+// A stripe's registers follow its slots for collectives.
 
 struct Window {
     u64 base;

@@ -67,8 +67,8 @@ __device__ __forceinline__ void await_kernel_ahead() {
 #endif
 }
 
-// Lets such a launch start behind this one. Its blocks take room on the GPU, so this block must need no more from peers.
-// Behind many blocks they would be placed unevenly, which costs more than it saves.
+// Lets such a launch start behind this one. Its blocks take room on the GPU, so this block must need no more from
+// peers. Behind many blocks they would be placed unevenly, which costs more than it saves.
 __device__ __forceinline__ void admit_kernel_behind() {
 #if __CUDA_ARCH__ >= 900
     if (gridDim.x <= 32) asm volatile("griddepcontrol.launch_dependents;");

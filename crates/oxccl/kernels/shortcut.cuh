@@ -113,7 +113,8 @@ __device__ __forceinline__ u32 by_packets(const Lane& lane, const Task& task, co
     u64 parts[PACKETS_HELD];
 #pragma unroll
     for (u32 i = 0; i < PACKETS_HELD; ++i) {
-        parts[i] = packet::load_data_if(has(hop.receivers | own_part, i), hop.input + place_of(i, hop.input_stride), zeros);
+        const char* const part = hop.input + place_of(i, hop.input_stride);
+        parts[i] = packet::load_data_if(has(hop.receivers | own_part, i), part, zeros);
     }
     // For each end of each edge: where the packets lie, and their flag.
     __shared__ char* packets[2][WIDTH];
@@ -220,7 +221,8 @@ __device__ __forceinline__ u32 take(const Launch& launch, u32 tries) {
     if (launch.start == BY_SLOTS) return by_slots(lane, task, reinterpret_cast<const Step*>(&task + 1), tries);
     if (launch.start != BY_PACKETS) return 0;
     if (lane.ranks == 2) return by_packets<2>(lane, task, launch.hop, tries);
-    return lane.ranks <= 4 ? by_packets<4>(lane, task, launch.hop, tries) : by_packets<8>(lane, task, launch.hop, tries);
+    if (lane.ranks <= 4) return by_packets<4>(lane, task, launch.hop, tries);
+    return by_packets<8>(lane, task, launch.hop, tries);
 }
 
 }  // namespace shortcut

@@ -1,5 +1,5 @@
-// A block's one chunk of a send or a receive, in straight-line code. Like a collective's shortcut it sends the plan's own
-// message. If the peer is late or anything is amiss, it changes nothing, and leaves the chunk to the interpreter.
+// A block's one chunk of a send or a receive, in straight-line code. Like a collective's shortcut it sends the plan's
+// own message. If the peer is late or anything is amiss, it changes nothing, and leaves the chunk to the interpreter.
 #pragma once
 
 #include "phase.cuh"

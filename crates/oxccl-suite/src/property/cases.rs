@@ -131,8 +131,8 @@ impl Generator {
         cases
     }
 
-    /// The other calls that it pushes in packets, and the sends that it runs in straight-line code. As above, half have all
-    /// buffers aligned.
+    /// The other calls that it pushes in packets, and the sends that it runs in straight-line code. As above, half have
+    /// all buffers aligned.
     pub fn single_hops(&mut self) -> Vec<Case> {
         let mut cases = Vec::new();
         for kind in kinds().filter(|&kind| kind != Kind::AllReduce && !kind.is_uneven()) {

@@ -14,8 +14,8 @@ use crate::job::{Job, Lane};
 const ROOM_BYTES: usize = (58 << 20) + (512 << 10);
 const PACKETS_AND_REGISTERS_BYTES: usize = 7 << 20;
 
-/// The part of the room that sends get. Where streams wait, each filling of the slots costs a turn of every process on the
-/// GPU, and what this leaves holds two of PyTorch's usual buckets of gradients, which are somewhat over 25 MiB.
+/// The part of the room that sends get. Where streams wait, each filling of the slots costs a turn of every process on
+/// the GPU, and what this leaves holds two of PyTorch's usual buckets of gradients, which are somewhat over 25 MiB.
 fn peer_slots_bytes(peers: usize, wait: GpuWait) -> usize {
     match wait {
         GpuWait::Poll => (13 << 20) + (512 << 10),

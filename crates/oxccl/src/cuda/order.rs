@@ -102,7 +102,8 @@ impl Order {
             }
             (Destination::Graph { stream, capture }, Some(captured)) if captured.id == capture.id() => {
                 let done = executor.event(&events.done)?;
-                // One node, moved behind the latest call, is better where it is safe: a node after each slows every replay.
+                // One node, moved behind the latest call, is better where it is safe: a node after each slows every
+                // replay.
                 match *self.has_branch.get_or_insert_with(|| executor.siblings.grant_branch()) {
                     true => capture.record_on_branch(done, &mut captured.record)?,
                     false => capture.record_external(done)?,

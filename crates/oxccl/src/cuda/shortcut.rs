@@ -61,17 +61,19 @@ impl Work<'_> {
     pub(super) fn start(&self) -> (u8, Hop) {
         let (call, layout, health) = (&self.job.call, &self.executor.layout, &self.executor.health);
         let in_vectors = (call.input.address | call.output.address | call.count_bytes()).is_multiple_of(VECTOR_BYTES);
+        if layout.wait != GpuWait::Poll || !in_vectors {
+            return (AFRESH, Hop::NONE);
+        }
+        if self.fits_packets() {
+            return (BY_PACKETS, Hop::of(&self.job, health.rank));
+        }
+        let is_direct = self.job.is_direct_all_reduce(health.ranks);
         let is_long = call.input.bytes >= READ_FROM_SLOTS_BYTES / (health.ranks * health.ranks);
+        if is_direct && is_long && self.is_common_sum() && self.is_in_reach && self.offered_part() < 1 << 31 {
+            return (BY_OFFER, Hop::NONE);
+        }
         let is_short = self.job.plan.is_one_hop && self.cut.rounds == 1 && call.op.scalar().is_none();
-        let start = match self.is_common_sum() {
-            _ if layout.wait != GpuWait::Poll || !in_vectors => AFRESH,
-            _ if self.fits_packets() => return (BY_PACKETS, Hop::of(&self.job, health.rank)),
-            _ if !self.job.is_direct_all_reduce(health.ranks) => AFRESH,
-            true if is_long && self.is_in_reach && self.offered_part() < 1 << 31 => BY_OFFER,
-            _ if is_short => BY_SLOTS,
-            _ => AFRESH,
-        };
-        (start, Hop::NONE)
+        (if is_direct && is_short { BY_SLOTS } else { AFRESH }, Hop::NONE)
     }
 
     /// Whether a collective has a shortcut where the buffers are aligned. A loan would take the peers off theirs, which

@@ -88,8 +88,8 @@ impl Siblings {
         Self { own, others, meets_briefly: AtomicBool::new(true), ahead_on_gpu, branches: branches.into() }
     }
 
-    /// Whether one more lane may add a branch to its graphs. A branch waits for the lane's kernel in a hardware queue of its
-    /// own, where it could hold up the very sibling that the kernel polls for.
+    /// Whether one more lane may add a branch to its graphs. A branch waits for the lane's kernel in a hardware queue
+    /// of its own, where it could hold up the very sibling that the kernel polls for.
     pub(super) fn grant_branch(&self) -> bool {
         self.branches.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
     }
@@ -132,8 +132,8 @@ pub(super) fn meet(works: &[Work], stage: Stage) -> Result<()> {
     lanes().filter(|(work, _)| work.capture.is_none()).try_for_each(|(work, count)| wait(work, count, insists))
 }
 
-/// Ranks leave a meeting together, and those that then find the driver's lock taken go to sleep, for far longer than it is
-/// held. So the ranks on one GPU launch a collective one after another.
+/// Ranks leave a meeting together, and those that then find the driver's lock taken go to sleep, for far longer than it
+/// is held. So the ranks on one GPU launch a collective one after another.
 pub(super) fn stagger(works: &[Work]) {
     let [work] = works else { return };
     let (executor, ahead) = (work.executor, work.executor.siblings.ahead_on_gpu);

@@ -118,7 +118,8 @@ impl<'a> Work<'a> {
 }
 
 impl Executor {
-    /// What CUDA knows of a buffer that is not empty, or why this GPU cannot use it. What is `known` of another may tell.
+    /// What CUDA knows of a buffer that is not empty, or why this GPU cannot use it. What is `known` of another may
+    /// tell.
     fn inspect(&self, buffer: Span, known: Option<PointerInfo>) -> Result<Option<PointerInfo>, String> {
         if buffer.bytes == 0 {
             return Ok(None);

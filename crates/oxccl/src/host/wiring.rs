@@ -142,7 +142,8 @@ impl Wiring {
         self.zero_copy && bytes >= LEND_BYTES
     }
 
-    /// What the links know the first stripe by, in a `call` in host memory with this `plan` and slices of so many `bytes`.
+    /// What the links know the first stripe by, in a `call` in host memory with this `plan` and slices of so many
+    /// `bytes`.
     #[inline]
     pub(super) fn first_stripe(&self, call: &Call, plan: &Plan, bytes: usize) -> usize {
         match bytes <= NOTICE_BYTES && self.routes.network.is_none() {

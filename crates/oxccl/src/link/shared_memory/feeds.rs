@@ -1,7 +1,7 @@
 //! [Notices](super::notices) for short broadcasts, whose root hears nothing back and may run far ahead.
 //!
-//! Each reader shows how many it has read of each rank's feed. It does so only now and then, since a root that is out of room
-//! keeps taking that cache line away.
+//! Each reader shows how many it has read of each rank's feed. It does so only now and then, since a root that is out
+//! of room keeps taking that cache line away.
 
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;

@@ -1,6 +1,6 @@
 //! The unnamed file that all ranks of a host map: an edge for each ordered pair of ranks and each channel, then
-//! every rank's notices, their feeds, their slots, and every pair's gifts. It is sparse, so a page is committed when it is
-//! first used. Ranks go by their local numbers.
+//! every rank's notices, their feeds, their slots, and every pair's gifts. It is sparse, so a page is committed when it
+//! is first used. Ranks go by their local numbers.
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::ptr::NonNull;

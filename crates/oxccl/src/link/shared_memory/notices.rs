@@ -1,8 +1,8 @@
 //! Short messages that one rank writes and all others read. A rank then writes a few cache lines once, where edges
 //! would have it write them once for every peer.
 //!
-//! Nothing here says when a notice has been read. In a call in which every rank pins one and reads everyone's, a rank that
-//! has read all of one round knows that all have read the round before. Other calls use [feeds](super::feeds).
+//! Nothing here says when a notice has been read. In a call in which every rank pins one and reads everyone's, a rank
+//! that has read all of one round knows that all have read the round before. Other calls use [feeds](super::feeds).
 
 use std::cell::UnsafeCell;
 use std::ptr::NonNull;
