@@ -36,17 +36,24 @@ impl Survey<'_> {
         let (start, (done, outcome)) = (Instant::now(), mpsc::channel());
         let cost = thread::scope(|scope| {
             let measure = move || drop(done.send(self.health.off_the_record(|| self.measure())));
-            thread::Builder::new().spawn_scoped(scope, measure).map_err(Error::system("start a thread"))?;
-            loop {
+            let thread =
+                thread::Builder::new().spawn_scoped(scope, measure).map_err(Error::system("start a thread"))?;
+            let cost = loop {
                 if let Ok(cost) = outcome.recv_timeout(WATCH_PERIOD) {
-                    return cost;
+                    break cost;
                 }
                 let reason = || format!("the network could not be measured within {timeout:?}: a rank does not answer");
                 let in_time = start.elapsed() < timeout;
                 let late = in_time.then_some(()).ok_or_else(|| Error::StartUp { ranks: Vec::new(), reason: reason() });
-                // Leaving ends the thread's call.
-                cancel(Stage::Exchanging).and(late).inspect_err(|_| self.health.leave(Departure::Aborted))?;
-            }
+                if let Err(error) = cancel(Stage::Exchanging).and(late) {
+                    // Leaving ends the thread's call.
+                    self.health.leave(Departure::Aborted);
+                    break Err(error);
+                }
+            };
+            // The scope alone would wait only for the closure, and leave the thread's stack behind.
+            drop(thread.join());
+            cost
         })?;
         if self.health.rank == 0 {
             let (latency, each, gbit) = (cost.latency * 1e6, cost.per_message * 1e6, 8e-9 / cost.per_byte);

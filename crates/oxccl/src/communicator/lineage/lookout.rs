@@ -109,10 +109,13 @@ impl<'a> Lookout<'a> {
             verdict.get().cloned().map_or(Ok(()), Err)
         };
         thread::scope(|scope| {
-            let _stop = stop;
             let thread = thread::Builder::new().name("oxccl-lookout".into());
-            thread.spawn_scoped(scope, watch).map_err(Error::system("start a thread"))?;
-            meet(&cancel)
+            let thread = thread.spawn_scoped(scope, watch).map_err(Error::system("start a thread"))?;
+            let outcome = meet(&cancel);
+            drop(stop);
+            // The scope alone would wait only for the closure, and leave the thread's stack behind.
+            drop(thread.join());
+            outcome
         })
     }
 }
