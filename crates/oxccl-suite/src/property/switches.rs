@@ -73,10 +73,10 @@ pub fn largest(path: Path, kind: Kind, ranks: usize) -> usize {
 pub const LENT_BETWEEN_PROCESSES: usize = 64 << 20;
 
 /// Bytes in a share that the packets of up to 8 ranks hold on an H200.
-pub fn packets(ranks: usize) -> usize {
+pub const fn packets(ranks: usize) -> usize {
     (4224 << 10) / ranks.next_power_of_two().pow(2)
 }
 
-/// Bytes in a float sum on the GPU: none, a row of packets, what the packets of 8, 4 and 2 ranks hold on an H200, and
+/// Bytes in a float sum on the GPU: none, a row of packets, what the packets of 8, 4 and 2 ranks hold, and
 /// the most that 2 ranks fold in one step. Any number of ranks offers that much.
-pub const COMMON_SUMS: [usize; 6] = [0, 2 << 10, 66 << 10, 264 << 10, 1056 << 10, 4 << 20];
+pub const COMMON_SUMS: [usize; 6] = [0, 2 << 10, packets(8), packets(4), packets(2), 4 << 20];

@@ -30,6 +30,10 @@ fn message(number: u64, data: *const u8, bytes: usize) -> Outgoing {
     Outgoing { signature: Signature { number, count: 0, terms: 0 }, data, bytes, tenure: Tenure::Passing }
 }
 
+fn roll(dice: u64) -> u64 {
+    dice.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407)
+}
+
 /// Posts a message that is filled with its `number`, and says where that was built.
 fn send(link: &mut SharedMemory, port: Port, number: u8) -> *mut u8 {
     let slot = link.slot_for_one(port, BYTES);
@@ -54,7 +58,7 @@ fn receive(link: &mut SharedMemory, port: Port, bytes: usize) -> (u64, Vec<u8>) 
 fn no_order_of_sends_and_receives_overwrites_an_unread_gift() {
     let (mut links, mut unread, mut dice) = (links(3), vec![VecDeque::new(); 9], 1_u64);
     for turn in 0..20_000 {
-        dice = dice.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        dice = roll(dice);
         let from = (dice >> 40) as usize % 3;
         let to = (from + 1 + (dice >> 50) as usize % 2) % 3;
         let unread = &mut unread[3 * from + to];
@@ -123,7 +127,7 @@ fn a_feed_waits_for_its_slowest_reader_and_loses_nothing() {
     let (mut links, mut sent, mut read, mut dice) = (links(3), 0, [0; 3], 1_u64);
     let mut times_full = 0;
     for _ in 0..20_000 {
-        dice = dice.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        dice = roll(dice);
         match (dice >> 40) as usize % 3 {
             0 if [1, 2].iter().all(|&peer| links[0].has_room(port(peer, Port::FEED))) => {
                 let data = [sent as u8; BYTES];
