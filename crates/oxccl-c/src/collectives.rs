@@ -47,9 +47,7 @@ impl Arguments {
             let engine = comm.working()?;
             let request = self
                 .translate(&comm)
-                .and_then(|(call, operator)| {
-                    Request::new((comm, Arc::clone(&engine)), call, operator, stream, event()?)
-                })
+                .and_then(|(call, operator)| Request::new(comm, Arc::clone(&engine), call, operator, stream, event()?))
                 .inspect_err(|_| engine.refuse(kind))?;
             group::add_request(request).map_or(Ok(()), Request::run)
         })

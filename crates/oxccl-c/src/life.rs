@@ -1,6 +1,7 @@
 //! How a communicator ends: finalize, revoke, destroy and abort. Each accepts a null handle.
 
 use std::ffi::c_int;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -73,7 +74,7 @@ fn abort(handle: Handle) -> Outcome {
 /// Takes the engine out, and gives what [releases](release) it. A start-up that is still to run will not put one in.
 fn dismantle(comm: &Comm) -> impl FnOnce(Duration) + Send + use<> {
     let mut state = comm.state();
-    comm.aborted.store(true, std::sync::atomic::Ordering::Relaxed);
+    comm.aborted.store(true, Relaxed);
     state.windows.clear();
     let engine = state.engine.take();
     move |patience| engine.into_iter().for_each(|engine| release(engine, patience))

@@ -2,6 +2,7 @@
 //! header says.
 
 use std::ffi::{CStr, c_char, c_int};
+use std::sync::atomic::{Ordering::Release, fence};
 
 use crate::failure::{Failure, Outcome};
 
@@ -45,7 +46,7 @@ impl<T> Out<T> {
 impl<T: Copy> Place<T> {
     /// Another thread may be polling it, and then takes all that came before as done.
     pub(crate) fn set(self, value: T) {
-        std::sync::atomic::fence(std::sync::atomic::Ordering::Release);
+        fence(Release);
         // SAFETY: it is not null, so C vouches that it can be written.
         unsafe { if self.0.is_aligned() { self.0.write_volatile(value) } else { self.0.write_unaligned(value) } }
     }
@@ -85,7 +86,6 @@ impl<T: Copy> In<T> {
     ///
     /// The caller has said that there are `len`.
     pub(crate) unsafe fn list(self, len: usize, name: &str) -> Outcome<Vec<T>> {
-        self.get(name)?;
         (0..len).map(|index| Self(self.0.wrapping_add(index)).get(name)).collect()
     }
 

@@ -44,27 +44,15 @@ pub(crate) struct Request {
 impl Request {
     #[inline]
     pub(crate) fn new(
-        (comm, engine): (Arc<Comm>, Arc<Communicator>),
+        comm: Arc<Comm>,
+        engine: Arc<Communicator>,
         call: RawCall<'static>,
         operator: Operator,
         Stream(stream): Stream,
         event: Event,
     ) -> Outcome<Self> {
         let buffers = engine.examine(&call)?;
-        let mut known = None;
-        let mut is_on_gpu = |address: usize| {
-            known = pointer_info_beside(address as u64, known)?;
-            Ok::<_, oxccl_cuda::Error>(known.is_some())
-        };
-        let on_gpu = comm.device.is_some()
-            && match buffers.map(|buffer| buffer.map(&mut is_on_gpu).transpose()) {
-                [Err(error), _] | [_, Err(error)] => return Err(error.into()),
-                [Ok(Some(input)), Ok(Some(output))] if input != output => {
-                    return Err(Failure::argument("one buffer is in CUDA memory and the other in pageable memory"));
-                }
-                // Without elements the pointers may be null on some ranks, so they cannot decide.
-                [Ok(input), Ok(output)] => input.or(output).unwrap_or(true),
-            };
+        let on_gpu = comm.device.is_some() && are_on_gpu(buffers)?;
         // SAFETY: C keeps the stream until the call is on it, which in a group is at the group's end.
         let (stream, driver_stream) = (unsafe { RawStream::new(stream) }, oxccl_cuda::RawStream(stream));
         Ok(Self { comm, engine, call, operator, stream, driver_stream, on_gpu, event })
@@ -89,19 +77,24 @@ impl Request {
             unsafe { stream.record_foreign(self.event.0) }?;
         }
         if device.is_some() && !self.on_gpu {
-            if stream.capture()?.is_some() {
-                return Err(Failure::usage("a call on pageable memory cannot be captured; use CUDA memory"));
-            }
-            // Not `synchronize`, which no abort would end if other work holds the stream.
-            let since = Instant::now();
-            while !stream.is_idle()? {
-                self.engine.check()?;
-                thread::sleep((since.elapsed() / 16).min(Duration::from_millis(1)));
-            }
+            self.drain()?;
         }
         let mut call = self.call;
         call.op = if self.on_gpu { self.operator.on_gpu() } else { self.operator.on_host(device.map(|_| stream))? };
         Ok(call)
+    }
+
+    /// Waits for the work on its stream. The stream's own wait would outlast an abort, if other work holds it.
+    fn drain(&self) -> Outcome {
+        if self.driver_stream.capture()?.is_some() {
+            return Err(Failure::usage("a call on pageable memory cannot be captured; use CUDA memory"));
+        }
+        let since = Instant::now();
+        while !self.driver_stream.is_idle()? {
+            self.engine.check()?;
+            thread::sleep((since.elapsed() / 16).min(Duration::from_millis(1)));
+        }
+        Ok(())
     }
 
     #[inline]
@@ -113,6 +106,24 @@ impl Request {
         let call = self.prepare().map_err(|failure| refuse_all(requests, failure))?;
         // SAFETY: C keeps the buffers, and leaves them alone, until the call has ended.
         Ok(unsafe { if self.on_gpu { self.engine.on(&self.stream).raw(&call) } else { self.engine.raw(&call) } }?)
+    }
+}
+
+/// Whether a rank with a GPU takes a call there, given the addresses of those of its two buffers that have elements.
+#[inline]
+fn are_on_gpu(buffers: [Option<usize>; 2]) -> Outcome<bool> {
+    let mut known = None;
+    let mut is_on_gpu = |address: usize| {
+        known = pointer_info_beside(address as u64, known)?;
+        Ok::<_, oxccl_cuda::Error>(known.is_some())
+    };
+    let [input, output] = buffers.map(|buffer| buffer.map(&mut is_on_gpu).transpose());
+    match (input?, output?) {
+        (Some(input), Some(output)) if input != output => {
+            Err(Failure::argument("one buffer is in CUDA memory and the other in pageable memory"))
+        }
+        // Without elements the pointers may be null on some ranks, so they cannot decide.
+        (input, output) => Ok(input.or(output).unwrap_or(true)),
     }
 }
 

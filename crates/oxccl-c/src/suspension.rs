@@ -28,8 +28,6 @@ fn suspend(comm: &Comm) -> Outcome {
     let freed = (all_can_move == [1]).then(|| engine.gpu_bytes());
     if freed.is_some() {
         comm.install(engine.moved_to(Device::Cpu)?)?;
-    }
-    if freed.is_some() {
         release(engine, Duration::from_secs(1));
     }
     comm.state().phase = Phase::Suspended(freed);
