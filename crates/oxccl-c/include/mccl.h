@@ -215,7 +215,7 @@ mcclResult_t mcclGroupEnd(void);
 mcclResult_t mcclMemAlloc(void **memory, size_t bytes);
 mcclResult_t mcclMemFree(void *memory);
 
-/* Offers a buffer to the peers, which may save calls a copy. Only this rank calls. The handle may be null. */
+/* Only this rank calls. oxccl does no more than check the buffer, and gives a null handle. */
 mcclResult_t mcclCommRegister(const mcclComm_t comm, void *buffer, size_t bytes, void **handle);
 mcclResult_t mcclCommDeregister(const mcclComm_t comm, void *handle);
 

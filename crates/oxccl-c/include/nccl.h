@@ -343,7 +343,7 @@ ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t *info);
 ncclResult_t ncclMemAlloc(void **memory, size_t bytes);
 ncclResult_t ncclMemFree(void *memory);
 
-/* Offers a buffer to the peers, which may save calls a copy. Only this rank calls. The handle may be null. */
+/* Only this rank calls. oxccl does no more than check the buffer, and gives a null handle. */
 ncclResult_t ncclCommRegister(const ncclComm_t comm, void *buffer, size_t bytes, void **handle);
 ncclResult_t ncclCommDeregister(const ncclComm_t comm, void *handle);
 
@@ -355,7 +355,8 @@ typedef struct ncclWindow_vidmem *ncclWindow_t;
 #define NCCL_WIN_CFT_COUNTED 8
 #define NCCL_WIN_REQUIRED_ALIGNMENT 4096
 
-/* The same, but all ranks call. oxccl's windows serve neither kernels nor one-sided calls. */
+/* Offers a buffer to the peers, which may save calls a copy. All ranks call. oxccl's windows serve neither kernels nor
+ * one-sided calls. */
 ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buffer, size_t bytes, ncclWindow_t *window, int flags);
 ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t window);
 ncclResult_t ncclWinGetUserPtr(ncclComm_t comm, ncclWindow_t window, void **buffer);
