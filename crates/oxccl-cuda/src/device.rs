@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::abi::*;
 use crate::driver::{Driver, driver};
-use crate::{Error, RelaxedCapture, Result, Version};
+use crate::{Error, RelaxedCapture, Result};
 
 /// How many GPUs the process sees. Never 0: that is [`Error::NoDevice`].
 pub fn device_count() -> Result<usize> {
@@ -75,11 +75,7 @@ impl Device {
             driver.cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, id)?;
             driver.cuDevicePrimaryCtxRetain(&mut context, id)?;
         }
-        let attribute = |which| {
-            let mut value = 0;
-            // SAFETY: the output is a local.
-            unsafe { driver.cuDeviceGetAttribute(&mut value, which, id) }.map(|()| value as u32)
-        };
+        let attribute = |which| attribute(driver, id, which);
         Ok(Self(Arc::new(Opened {
             driver,
             id,
@@ -120,18 +116,9 @@ impl Device {
         self.0.compute_capability
     }
 
-    /// The newest CUDA version that the driver supports.
-    pub fn driver_version(&self) -> Version {
-        self.0.driver.version
-    }
-
     /// The address on the PCI bus, as sysfs spells it.
     pub fn pci_address(&self) -> Result<String> {
-        let attribute = |which| {
-            let mut value = 0;
-            // SAFETY: the output is a local.
-            unsafe { self.driver().cuDeviceGetAttribute(&mut value, which, self.0.id) }.map(|()| value)
-        };
+        let attribute = |which| attribute(self.driver(), self.0.id, which);
         let (domain, bus) = (attribute(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)?, attribute(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?);
         Ok(format!("{domain:04x}:{bus:02x}:{:02x}.0", attribute(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)?))
     }
@@ -214,6 +201,13 @@ impl Device {
         let _relaxed = RelaxedCapture::new()?;
         calls(self.driver())
     }
+}
+
+fn attribute(driver: &Driver, device: i32, which: u32) -> Result<u32> {
+    let mut value = 0;
+    // SAFETY: the output is a local.
+    unsafe { driver.cuDeviceGetAttribute(&mut value, which, device)? };
+    Ok(value as u32)
 }
 
 impl fmt::Debug for Device {

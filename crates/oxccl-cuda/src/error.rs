@@ -56,13 +56,3 @@ pub enum Error {
     #[error("{0}")]
     Invalid(String),
 }
-
-impl Error {
-    /// The `CUresult`, if a driver function failed.
-    pub fn code(&self) -> Option<i32> {
-        match self {
-            Self::Call { code, .. } => Some(*code),
-            _ => None,
-        }
-    }
-}

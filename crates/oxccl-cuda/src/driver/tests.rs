@@ -65,7 +65,7 @@ fn a_driver_without_devices_says_so() {
 fn a_failed_call_gives_its_function_and_the_drivers_words() {
     let error = load_mock(12010, SYMBOLS, 2).err().unwrap();
     assert_eq!(error.to_string(), "cuInit failed with MOCK_FULL (2): no room");
-    assert_eq!(error.code(), Some(2));
+    assert!(matches!(error, Error::Call { code: 2, .. }));
 }
 
 #[test]
