@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 
 use crate::calls::{Calls, Way};
 use crate::error::{Raise, refusal};
-use crate::member::{self, Member};
+use crate::member::Member;
 use crate::patience::{self, aside};
 
 /// Makes an ID to hand to every rank. It holds a secret: whoever has it can join.
@@ -128,7 +128,8 @@ impl Communicator {
 
     /// Raises the first cause of the communicator's failure, if it has failed.
     fn check(&self, py: Python<'_>) -> PyResult<()> {
-        member::check(py, &*self.member.engine(py)?)
+        let engine = self.member.engine(py)?;
+        py.detach(|| engine.check()).raise(py)
     }
 
     /// Gives up, from any thread and with no help from peers.

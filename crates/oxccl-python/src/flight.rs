@@ -105,14 +105,15 @@ impl Flight {
 /// A call or a group that has been started. It keeps its arrays until it has ended, even if it is dropped.
 #[pyclass(frozen, module = "oxccl")]
 pub(crate) struct Request {
-    flight: Arc<Flight>,
-    _members: Vec<Arc<Member>>,
+    pub flight: Arc<Flight>,
+    /// Those that its calls are on, which it keeps open.
+    pub members: Vec<Arc<Member>>,
 }
 
 impl Request {
     pub(crate) fn new(py: Python<'_>, flight: Arc<Flight>, members: Vec<Arc<Member>>) -> Self {
         members.iter().for_each(|member| member.keep(py, &flight));
-        Self { flight, _members: members }
+        Self { flight, members }
     }
 }
 

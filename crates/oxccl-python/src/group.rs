@@ -56,7 +56,7 @@ impl Group {
     }
 
     /// Gives what is under way on the host, and with `marks_streams` on the GPU too.
-    fn begin(&self, py: Python<'_>, marks_streams: bool) -> PyResult<(Arc<Flight>, Request, Vec<Arc<Member>>)> {
+    fn begin(&self, py: Python<'_>, marks_streams: bool) -> PyResult<Request> {
         let mut contents = self.take();
         if let Some(reason) = &contents.refusal {
             return Err(refusal(py, format_args!("the group holds a call that was refused: {reason}")));
@@ -89,9 +89,8 @@ impl Group {
             }
             Ok(())
         });
-        let flight = Flight::new(marks, arrays);
-        let request = Request::new(py, Arc::clone(&flight), contents.members.clone());
-        begun.raise(py).map(|()| (flight, request, mem::take(&mut contents.members)))
+        let request = Request::new(py, Flight::new(marks, arrays), mem::take(&mut contents.members));
+        begun.raise(py).map(|()| request)
     }
 }
 
@@ -109,7 +108,7 @@ impl Group {
 
     /// Puts the calls on CUDA memory on their streams, and blocks until those on host memory are done.
     fn run(&self, py: Python<'_>) -> PyResult<()> {
-        let (flight, _request, members) = self.begin(py, false)?;
+        let Request { flight, members } = self.begin(py, false)?;
         flight.wait(py, None).map(drop).inspect_err(|_| {
             // After an interrupt, the caller takes its arrays to be its own again.
             py.detach(|| {
@@ -123,7 +122,7 @@ impl Group {
 
     /// Starts all calls, and returns.
     fn start(&self, py: Python<'_>) -> PyResult<Request> {
-        self.begin(py, true).map(|(_, request, _)| request)
+        self.begin(py, true)
     }
 
     fn __enter__(group: Bound<'_, Self>) -> Bound<'_, Self> {

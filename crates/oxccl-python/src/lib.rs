@@ -1,7 +1,7 @@
 //! `oxccl._native`: Python's arrays, waits and exceptions, translated for the `oxccl` crate. `python/oxccl/_native.pyi`
 //! describes the interface, and `docs/python.md` has the rules.
 //!
-//! The library is entered only without the GIL, since another thread may need that to let a peer go on.
+//! Whatever may wait in the library runs without the GIL, since another thread may need that to let a peer go on.
 
 mod arguments;
 mod array;

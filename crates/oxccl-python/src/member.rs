@@ -7,7 +7,7 @@ use std::time::Duration;
 use oxccl::Communicator;
 use pyo3::prelude::*;
 
-use crate::error::{Raise, refusal};
+use crate::error::refusal;
 use crate::flight::Flight;
 use crate::{lock, patience};
 
@@ -110,8 +110,4 @@ fn flush_or_abort(engine: &Communicator) {
 /// Gives a collective that will not run its number.
 pub(crate) fn refuse(py: Python<'_>, engine: &Communicator, kind: oxccl::Kind) {
     py.detach(|| engine.refuse(kind));
-}
-
-pub(crate) fn check(py: Python<'_>, engine: &Communicator) -> PyResult<()> {
-    py.detach(|| engine.check()).raise(py)
 }
