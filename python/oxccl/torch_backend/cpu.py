@@ -15,7 +15,7 @@ import oxccl
 from . import callers
 from .batch import Batch, Call
 from .couriers import Couriers
-from .errors import failure
+from .errors import failure, overdue
 from .rendezvous import Rendezvous
 from .work import DONE, Work, seconds
 
@@ -112,7 +112,7 @@ class CpuWork(Work):
                 self._settle(None)
             raise
         if not settled:
-            raise failure(f"the call was not done within {seconds(timeout)} s; `oxccl status` shows who is awaited")
+            raise overdue(seconds(timeout))
         if self._error is not None:
             raise self._error
         return True
@@ -150,7 +150,6 @@ class CpuWork(Work):
                 return False
         except oxccl.Error as cause:
             error = failure(cause)
-            error.__cause__ = cause
         with self._lock:
             if self._unfinished is not None:
                 self._error = error or self._finish(batch)

@@ -14,7 +14,7 @@ from torch.futures import Future
 import oxccl
 
 from .batch import Batch, Call
-from .errors import failure
+from .errors import failure, overdue
 from .rendezvous import Rendezvous
 from .work import DONE, Work, seconds
 
@@ -172,7 +172,7 @@ class CudaWork(Work):
             deadline = time.monotonic() + limit
             while not self.is_completed():
                 if time.monotonic() > deadline:
-                    raise failure(f"the call was not done within {limit} s; `oxccl status` shows who is awaited")
+                    raise overdue(limit)
                 time.sleep(1e-4)
         if (error := self.exception()) is not None:
             raise error
@@ -186,9 +186,7 @@ class CudaWork(Work):
             for comm in self._comms:
                 comm.check()
         except oxccl.Error as cause:
-            error = failure(cause)
-            error.__cause__ = cause
-            return error
+            return failure(cause)
         return None
 
     def get_future(self) -> Future[list[Tensor]]:

@@ -8,8 +8,16 @@ STAND_IN = (
 
 
 def failure(cause: object) -> DistBackendError:
-    """What programs written for torch's own backends catch. Raise it `from` the library's error, which has the ranks."""
-    return DistBackendError(f"oxccl: {cause}")
+    """What programs written for torch's own backends catch. The library's error, which has the ranks, is its cause."""
+    error = DistBackendError(f"oxccl: {cause}")
+    if isinstance(cause, BaseException):
+        error.__cause__ = cause
+    return error
+
+
+def overdue(seconds: float | None) -> DistBackendError:
+    """For a wait that has run out."""
+    return failure(f"the call was not done within {seconds} s; `oxccl status` shows who is awaited")
 
 
 def unsupported(what: str) -> NotImplementedError:
