@@ -21,6 +21,9 @@ impl Failure {
         Self { code: 1, message: Some(message.to_string()) }
     }
 
+    /// The same, where the output or another rank has said why.
+    pub const QUIET: Self = Self { code: 1, message: None };
+
     /// What was asked for makes no sense, or none on this host.
     pub fn usage(message: impl Display) -> Self {
         Self { code: 2, ..Self::new(message) }

@@ -1,4 +1,4 @@
-//! Numbers, times and sets, as people read them.
+//! Numbers, times, sets and lines, as people read them.
 
 use std::time::Duration;
 
@@ -70,6 +70,18 @@ pub fn clip(text: &str, width: usize) -> String {
         Some((end, _)) => format!("{}...", &text[..end]),
         None => text.into(),
     }
+}
+
+/// Breaks `text` at spaces into lines of at most `width` characters, where its words allow.
+pub fn wrap(text: &str, width: usize) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in text.split(' ') {
+        match lines.last_mut().filter(|line| line.chars().count() + word.chars().count() < width) {
+            Some(line) => line.extend([" ", word]),
+            None => lines.push(word.into()),
+        }
+    }
+    lines
 }
 
 #[cfg(test)]

@@ -61,7 +61,7 @@ fn as_member(options: &Options, placement: &Placement) -> Result<()> {
     let verdict = match report {
         Some(mut report) => report.take(Note::Done(summary.into())).and_then(|()| report.verdict()),
         None if summary.failures.is_empty() => Ok(()),
-        None => Err(Failure { code: 1, message: None }),
+        None => Err(Failure::QUIET),
     };
     // A launcher ends the job at the first failure, so nobody leaves before rank 0 has had its say.
     let verdict = verdict.map_err(Failure::tell);

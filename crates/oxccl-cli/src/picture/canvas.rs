@@ -100,6 +100,11 @@ impl Font {
     pub fn width(self, text: &str) -> i32 {
         printable(text).chars().count() as i32 * self.size * if self.is_bold { 66 } else { 58 } / 100
     }
+
+    /// How many characters fit in `width`, by the same guess.
+    pub fn letters(self, width: i32) -> usize {
+        (width * 100 / self.width(&"n".repeat(100))) as usize
+    }
 }
 
 #[cfg(test)]

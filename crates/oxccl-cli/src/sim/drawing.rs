@@ -5,7 +5,7 @@ use oxccl_sim::Row;
 use super::report::Report;
 use crate::picture::chart::{Bar, bars, bars_height};
 use crate::picture::{Font, color_of, draw};
-use crate::words::{count, figure, microseconds};
+use crate::words::{count, figure, microseconds, wrap};
 
 const WIDTH: i32 = 1000;
 const MARGIN: i32 = 24;
@@ -62,16 +62,6 @@ pub fn svg(report: &Report) -> String {
 
 /// Each sentence on as many lines as the page needs.
 fn wrapped(sentences: &[String], font: Font) -> Vec<(String, Font)> {
-    let mut lines = Vec::new();
-    for sentence in sentences.iter().filter(|sentence| !sentence.is_empty()) {
-        let mut line = String::new();
-        for word in sentence.split_inclusive(' ') {
-            if font.width(&line) + font.width(word) > WIDTH - 2 * MARGIN && !line.is_empty() {
-                lines.push((std::mem::take(&mut line), font));
-            }
-            line += word;
-        }
-        lines.push((line, font));
-    }
-    lines
+    let sentences = sentences.iter().filter(|sentence| !sentence.is_empty());
+    sentences.flat_map(|sentence| wrap(sentence, font.letters(WIDTH - 2 * MARGIN))).map(|line| (line, font)).collect()
 }

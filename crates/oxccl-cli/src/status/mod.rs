@@ -56,7 +56,7 @@ pub fn status(options: &Options) -> Result<()> {
     print(&lines)?;
     match jobs.iter().all(|job| matches!(job.state, JobState::Running | JobState::Waiting)) {
         true => Ok(()),
-        false => Err(Failure { code: 1, message: None }),
+        false => Err(Failure::QUIET),
     }
 }
 

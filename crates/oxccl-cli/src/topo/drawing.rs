@@ -2,10 +2,10 @@
 
 use oxccl_topo::Label;
 
-use super::overview::{Overview, wrap};
+use super::overview::Overview;
 use super::tree::Tree;
 use crate::picture::{BLUE, Canvas, Color, Font, GREEN, ORANGE, PALE, Point, RED, draw, tint};
-use crate::words::clip;
+use crate::words::{clip, wrap};
 
 const MARGIN: i32 = 24;
 const LEAST_WIDTH: i32 = 640;
@@ -21,7 +21,7 @@ pub fn svg(overview: &Overview, tree: &Tree) -> String {
     let matrix = Matrix::new(overview);
     let widths = [LEAST_WIDTH, tree.size().0, matrix.size().0, Font::SMALL.width(&source)];
     let width = widths.into_iter().max().unwrap_or(0);
-    let letters = (width * 100 / Font::BODY.width(&"n".repeat(100))).min(130) as usize;
+    let letters = Font::BODY.letters(width).min(130);
     let mut advice: Vec<_> = overview.advice.iter().map(|advice| (RED, wrap(&advice.text, letters))).collect();
     if advice.is_empty() {
         advice.push((GREEN, wrap(overview.verdict(), letters)));

@@ -172,15 +172,3 @@ impl Place {
         Self { bus_id: host.nodes[device].bus_id.clone(), numa, pcie }
     }
 }
-
-/// Breaks `text` at spaces into lines of at most `width` characters, where its words allow.
-pub fn wrap(text: &str, width: usize) -> Vec<String> {
-    let mut lines: Vec<String> = Vec::new();
-    for word in text.split(' ') {
-        match lines.last_mut().filter(|line| line.chars().count() + word.chars().count() < width) {
-            Some(line) => line.extend([" ", word]),
-            None => lines.push(word.into()),
-        }
-    }
-    lines
-}

@@ -2,8 +2,9 @@
 
 use oxccl_topo::LinkKind;
 
-use super::overview::{Overview, Place, wrap};
+use super::overview::{Overview, Place};
 use crate::table::Table;
+use crate::words::wrap;
 
 const WIDTH: usize = 100;
 /// Of the NICs that are equally near a GPU, so many are named.
