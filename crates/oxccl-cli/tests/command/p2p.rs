@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use serde_json::{Value, json};
 
-use crate::running::{Ended, OXCCL, oxccl, piped, start};
+use crate::running::{Ended, OXCCL, assert_refused, oxccl, piped, start, text};
 
 /// GPUs 0 and 1 have NVLink, and so have 2 and 3.
 fn topology() -> String {
@@ -47,10 +47,6 @@ fn on_mock(words: &str) -> Command {
 /// The link test under `oxccl run`.
 fn launched(mut run: Command, words: &str) -> Ended {
     start(run.args([OXCCL, "p2p"]).args(words.split(' '))).end()
-}
-
-fn text(ended: &Ended) -> &str {
-    str::from_utf8(&ended.stdout).unwrap()
 }
 
 /// The one object of a run that must end with `code`.
@@ -190,9 +186,7 @@ fn bad_input_gets_one_line_that_names_the_cause() {
         (no_gpu("p2p --device cpu --ranks 256 --sizes 64G"), "use smaller --sizes"),
         (on_mock("p2p --sizes 1G"), "cannot allocate 6 GiB on device"),
     ] {
-        let ended = start(&mut command).end();
-        assert_eq!((ended.code, ended.stderr.lines().count(), ended.stdout.len()), (Some(2), 1, 0), "{ended:?}");
-        assert!(ended.stderr.contains(cause), "{ended:?}");
+        assert_refused(&mut command, cause);
     }
 }
 

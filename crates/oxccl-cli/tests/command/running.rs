@@ -29,7 +29,7 @@ pub struct Ended {
 
 impl Ended {
     pub fn sorted_lines(&self) -> Vec<&str> {
-        let mut lines: Vec<_> = str::from_utf8(&self.stdout).unwrap().lines().collect();
+        let mut lines: Vec<_> = text(self).lines().collect();
         lines.sort();
         lines
     }
@@ -52,6 +52,26 @@ pub fn piped(program: &str) -> Command {
 pub fn start(command: &mut Command) -> Running {
     let mut child = command.spawn().unwrap();
     Running { stdout: lines(child.stdout.take()), stderr: lines(child.stderr.take()), child }
+}
+
+pub fn text(ended: &Ended) -> &str {
+    str::from_utf8(&ended.stdout).unwrap()
+}
+
+/// The output of a command that must succeed, with nothing on stderr.
+#[track_caller]
+pub fn printed(command: &mut Command) -> String {
+    let Ended { code, stdout, stderr } = start(command).end();
+    assert_eq!((code, &*stderr), (Some(0), ""));
+    String::from_utf8(stdout).unwrap()
+}
+
+/// Checks for bad usage: no output, and one line that holds `cause`.
+#[track_caller]
+pub fn assert_refused(command: &mut Command, cause: &str) {
+    let ended = start(command).end();
+    assert!(ended.code == Some(2) && ended.stdout.is_empty(), "{command:?}: {ended:?}");
+    assert!(ended.stderr.contains(cause) && ended.stderr.lines().count() == 1, "{command:?}: {ended:?}");
 }
 
 fn lines(pipe: Option<impl Read + Send + 'static>) -> Receiver<Vec<u8>> {

@@ -7,7 +7,7 @@ use std::process::Command;
 use quick_xml::events::Event;
 use serde_json::{Value, json};
 
-use crate::running::{Ended, oxccl, start};
+use crate::running::{assert_refused, oxccl, printed};
 
 const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../oxccl-topo/tests/samples");
 
@@ -15,12 +15,6 @@ fn sim(words: &str) -> Command {
     let mut command = oxccl(&format!("sim {words}"));
     command.current_dir(SAMPLES);
     command
-}
-
-fn printed(command: &mut Command) -> String {
-    let Ended { code, stdout, stderr } = start(command).end();
-    assert_eq!((code, &*stderr), (Some(0), ""));
-    String::from_utf8(stdout).unwrap()
 }
 
 fn objects(command: &mut Command) -> Vec<Value> {
@@ -158,9 +152,7 @@ fn bad_input_gets_one_line_with_the_cause() {
         ("barrier --topo pcie8 --slow-link GPU0-GPU1", "no link `GPU0-GPU1`; it has NUMA0-NUMA1, "),
         ("barrier --topo pcie8 --svg no/such.svg", "cannot write the picture"),
     ] {
-        let ended = start(&mut sim(words)).end();
-        assert!(ended.code == Some(2) && ended.stdout.is_empty(), "{words}: {ended:?}");
-        assert!(ended.stderr.contains(cause) && ended.stderr.lines().count() == 1, "{words}: {ended:?}");
+        assert_refused(&mut sim(words), cause);
     }
 }
 

@@ -8,7 +8,7 @@ use quick_xml::events::Event;
 use rustix::fs::{CWD, Mode, mkfifoat};
 use serde_json::{Value, json};
 
-use crate::running::{Ended, OXCCL, oxccl, piped, start};
+use crate::running::{OXCCL, assert_refused, oxccl, piped, printed, start};
 
 const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../oxccl-topo/tests/samples");
 
@@ -18,23 +18,10 @@ fn topo(words: &str) -> Command {
     command
 }
 
-fn printed(command: &mut Command) -> String {
-    let Ended { code, stdout, stderr } = start(command).end();
-    assert_eq!((code, &*stderr), (Some(0), ""));
-    String::from_utf8(stdout).unwrap()
-}
-
 fn object(command: &mut Command) -> Value {
     let text = printed(command.arg("--json"));
     assert_eq!(text.lines().count(), 1);
     serde_json::from_str(&text).unwrap()
-}
-
-#[track_caller]
-fn assert_refused(command: &mut Command, cause: &str) {
-    let ended = start(command).end();
-    assert!(ended.code == Some(2) && ended.stdout.is_empty(), "{ended:?}");
-    assert!(ended.stderr.contains(cause) && ended.stderr.lines().count() == 1, "{ended:?}");
 }
 
 fn scratch(test: &str) -> PathBuf {

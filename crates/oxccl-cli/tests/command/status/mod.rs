@@ -7,7 +7,8 @@ mod world;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use self::world::{Job, assert_shows, await_job, jobs, on_own_host, status, text};
+use self::world::{Job, assert_shows, await_job, jobs, on_own_host, status};
+use crate::running::text;
 
 /// A field of each rank of the largest communicator.
 fn each(job: &Value, field: &str) -> Value {

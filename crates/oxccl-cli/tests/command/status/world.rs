@@ -10,7 +10,7 @@ use std::{env, thread};
 use serde_json::Value;
 
 use super::scripts;
-use crate::running::{Ended, OXCCL, Running, piped, start};
+use crate::running::{Ended, OXCCL, Running, piped, start, text};
 
 const INSIDE: &str = "OXCCL_TEST_INSIDE";
 const SCRIPT: &str = "OXCCL_TEST_SCRIPT";
@@ -122,10 +122,6 @@ pub fn status(words: &str) -> Ended {
 
 pub fn status_through(wrapper: &str, words: &str) -> Ended {
     start(wrapped(wrapper, OXCCL).arg("status").args(words.split_whitespace())).end()
-}
-
-pub fn text(ended: &Ended) -> &str {
-    str::from_utf8(&ended.stdout).unwrap()
 }
 
 pub fn jobs(ended: &Ended) -> Vec<Value> {
