@@ -51,8 +51,7 @@ impl Topology {
         nics.iter().filter_map(|&nic| self.nodes[nic].port_rate()).fold(0.0, f64::max)
     }
 
-    /// Those of `nics` that are nearest to `place`. It leaves out any that are slower than half the fastest, as those
-    /// for management are.
+    /// Those of `nics` that are nearest to `place`. Any that are slower than half the fastest are left out.
     fn nearest_among(&self, place: Option<NodeId>, nics: &[NodeId]) -> Vec<NodeId> {
         let best = self.fastest_rate(nics);
         let fast = nics.iter().filter(|&&nic| self.nodes[nic].port_rate().is_none_or(|rate| 2.0 * rate >= best));
