@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::bulletin::shorten;
 use super::record::disagreement;
 use super::verdict::MOST_LISTED;
-use super::{Cause, Departure, Health, Record, Verdict};
+use super::{Cause, Health, Record, Verdict};
 
 const NAP: Duration = Duration::from_millis(2);
 /// How many ranks are asked, where they are on several hosts.
@@ -32,7 +32,7 @@ impl Health {
                 return Verdict::Unreachable { rank: peer, caller: waiter, reason: shorten(&reason) };
             }
             Cause::Gone { peer } => {
-                let how = self.departure(peer).unwrap_or(Departure::Lost);
+                let how = self.await_departure(peer);
                 let earlier = self.bulletin_of(peer).and_then(|bulletin| bulletin.earlier.as_deref().map(shorten));
                 (Some(peer), Verdict::Gone { rank: peer, waiter, how, earlier })
             }

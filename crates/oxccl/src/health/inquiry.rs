@@ -10,6 +10,8 @@ use super::{Bulletin, Departure, Health, Record};
 use crate::sync::lock;
 
 const NAP: Duration = Duration::from_millis(2);
+/// A little longer than the herald takes to ask others how a rank left.
+const DEPARTURE_PATIENCE: Duration = Duration::from_millis(400);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Presence {
@@ -107,6 +109,19 @@ impl Health {
             Some(Departure::Aborted) if !has_ended => None,
             departure => departure.or(has_ended.then_some(Departure::Lost)),
         }
+    }
+
+    /// How `peer`, which is gone, left. If only an [inquiry](Self::inquire) has found it gone, this takes a moment.
+    pub(super) fn await_departure(&self, peer: usize) -> Departure {
+        if let Some(herald) = self.herald().filter(|_| self.board(peer).is_none() && !self.is_gone(peer)) {
+            // The call for a trunk is refused, and the herald then finds out why.
+            herald.ask(peer);
+            let deadline = Instant::now() + DEPARTURE_PATIENCE;
+            while !self.has_stopped(peer) && Instant::now() < deadline {
+                thread::sleep(NAP);
+            }
+        }
+        self.departure(peer).unwrap_or(Departure::Lost)
     }
 
     /// Has `peer` send or post a bulletin soon.

@@ -14,6 +14,7 @@ mod latest;
 mod life;
 mod monitor;
 mod news;
+mod overlay;
 mod record;
 mod roster;
 mod stalls;

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Health, Verdict};
+use super::{Answer, Verdict};
 
 /// How a rank left its communicator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,7 +46,7 @@ pub(crate) trait Herald: Send + Sync {
     /// Waits briefly until all news is with the kernel, since the process may be about to exit.
     fn flush(&self);
 
-    /// Asks for a bulletin, which [`Health::hear_bulletin`] gets. The connection is kept.
+    /// Asks for a bulletin, which [`hear_bulletin`](super::Health::hear_bulletin) gets. The connection is kept.
     fn ask(&self, peer: usize);
 
     /// Asks each of `ranks` over a connection of its own, which is not kept.
@@ -54,21 +54,4 @@ pub(crate) trait Herald: Send + Sync {
 
     /// What has been tried, if `peer` is being called and nothing has taken the call.
     fn trouble_calling(&self, peer: usize) -> Option<String>;
-}
-
-impl Health {
-    /// The ranks on other hosts that this one keeps in touch with, whether or not its calls deal with them. Hosts form
-    /// a ring and a hypercube, so that a failure reaches all in few steps, around any one that is lost.
-    pub(crate) fn overlay(&self) -> impl Iterator<Item = usize> {
-        let (count, own, place) = (self.hosts.count(), self.hosts.of(self.rank), self.hosts.local_rank(self.rank));
-        let cube = (0..usize::BITS - count.leading_zeros()).map(|bit| own ^ 1 << bit);
-        let mut hosts: Vec<_> = cube.chain([(own + 1) % count, (own + count - 1) % count]).collect();
-        hosts.sort_unstable();
-        hosts.dedup();
-        hosts.into_iter().filter(move |&host| host != own && host < count).filter_map(move |host| {
-            let members = self.hosts.members(host);
-            // A host's second rank stands in for its first, even towards a host that has only one.
-            members.get(place).or(members.first().filter(|_| place == 1)).copied()
-        })
-    }
 }

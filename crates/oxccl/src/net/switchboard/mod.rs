@@ -4,6 +4,7 @@
 //! Two ranks that deal with each other, or are neighbours in the overlay, have a *trunk* for such news, and one socket
 //! for each port in use. Either may open the trunk. The lower rank opens all the others, so none is connected twice.
 
+mod hearing;
 mod inquiry;
 mod lingering;
 mod operator;

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::mem::{self, MaybeUninit};
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFlags, Timespec, epoll};
 use rustix::net::{Shutdown, shutdown};
 
+use super::hearing::Hearing;
 use super::trunk::{INQUIRY, TRUNK, Trunk, Word};
 use super::{Progress, Shared};
 use crate::health::{Answer, Cause, Departure, News};
@@ -27,6 +27,8 @@ pub(super) struct Operator {
     waiting: Vec<(usize, usize)>,
     /// The peers with a connection that has ended, and when they are given up.
     fading: Vec<(usize, Instant)>,
+    /// By peer, for those that refused a call and had no trunk on which to say goodbye.
+    hearings: HashMap<usize, Hearing>,
     /// What every trunk has been told.
     news: Vec<News>,
 }
@@ -34,8 +36,8 @@ pub(super) struct Operator {
 impl Operator {
     pub(super) fn new(shared: Arc<Shared>, listener: Listener) -> Self {
         let lobby = Lobby::new(listener, shared.key, Claim::new(shared.health.rank, shared.health.ranks, 0));
-        let (trunks, waiting, fading, news) = Default::default();
-        Self { shared, lobby, trunks, dials: HashMap::new(), waiting, fading, news }
+        let (trunks, dials, waiting, fading, hearings, news) = Default::default();
+        Self { shared, lobby, trunks, dials, waiting, fading, hearings, news }
     }
 
     pub(super) fn serve(mut self) {
@@ -61,6 +63,7 @@ impl Operator {
                 return;
             }
             self.advance_dials();
+            self.advance_hearings();
             self.give_up_on_the_faded();
             self.note_told();
         }
@@ -72,7 +75,8 @@ impl Operator {
         let lobby = self.lobby.interests();
         let (lobby_alarm, callers) = (lobby.alarm, lobby.sockets.len());
         let own = Interests::of([&self.shared.watched, &self.shared.buzzer], PollFlags::IN);
-        let all = self.dials.values().map(Dial::interests).fold(own.and(lobby).and(trunks), Interests::and);
+        let calls = self.dials.values().map(Dial::interests).chain(self.hearings.values().map(Hearing::interests));
+        let all = calls.fold(own.and(lobby).and(trunks), Interests::and);
         // After an error nothing is ready, and this comes round again.
         let ready = all.until(self.fading.iter().map(|&(_, end)| end)).sleep().unwrap_or_default();
         let any = |first: usize, count: usize| ready.iter().skip(first).take(count).any(|&ready| ready);
@@ -156,10 +160,7 @@ impl Operator {
 
     fn advance_dials(&mut self) {
         let mut ended = Vec::new();
-        self.dials.retain(|&port, dial| match dial.advance() {
-            Poll::Pending => true,
-            Poll::Ready(outcome) => (ended.push((port, outcome)), false).1,
-        });
+        self.dials.retain(|&port, dial| dial.advance().map(|outcome| ended.push((port, outcome))).is_pending());
         let unreached = self.dials.iter().filter(|((_, channel), dial)| *channel == TRUNK && !dial.is_connected());
         self.shared.desk().unreached = unreached.map(|(&(peer, _), dial)| (peer, dial.so_far())).collect();
         for ((peer, channel), outcome) in ended {
@@ -168,6 +169,13 @@ impl Operator {
                 Err(unreached) => self.miss(peer, channel, &unreached),
             }
         }
+    }
+
+    fn advance_hearings(&mut self) {
+        let shared = &self.shared;
+        self.hearings.retain(|&peer, hearing| {
+            hearing.advance(shared).map(|how| shared.health.hear(peer, News::Left(how))).is_pending()
+        });
     }
 
     fn answer(&mut self) {
@@ -235,7 +243,7 @@ impl Operator {
             true if has_trunk => self.fading.push((peer, Instant::now() + GRACE)),
             true => {
                 health.log.info(format_args!("rank {peer} no longer listens: {unreached}"));
-                health.hear(peer, News::Left(Departure::Lost));
+                self.hearings.entry(peer).or_insert_with(|| Hearing::open(&self.shared, peer));
             }
             false if channel == TRUNK && self.waiting.iter().all(|port| port.0 != peer) => {}
             false => _ = health.fail(Cause::Unreachable { peer, reason: unreached.to_string() }),
