@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use rustix::io::Errno;
 
 use super::endpoint::{self, Endpoint};
+use super::socket::is_shortage;
 use super::{Socket, interfaces, random};
 use crate::{Config, Error, Result};
 
@@ -73,7 +74,7 @@ impl Listener {
     pub(crate) fn is_offline(config: &Config) -> bool {
         match interfaces::list() {
             Ok(all) => interfaces::choose(all, &config.interfaces, None).is_empty(),
-            Err(cause) => !matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)),
+            Err(cause) => !Errno::from_io_error(&cause).is_some_and(is_shortage),
         }
     }
 

@@ -9,6 +9,7 @@ use rustix::event::PollFlags;
 use rustix::io::Errno;
 
 use super::handshake::{ADMITTED, Challenge, GREETING_LEN, Handshake, PROOF_LEN};
+use super::socket::is_shortage;
 use super::{Claim, Connection, Interests, Key, Listener, Socket};
 
 pub(super) const CAPACITY: usize = 16;
@@ -92,7 +93,7 @@ impl Lobby {
                 Err(Errno::MFILE | Errno::NFILE) if !self.callers.is_empty() => {
                     self.callers.remove(evicted.unwrap_or(0));
                 }
-                Err(errno @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::NOBUFS)) => return Err(errno),
+                Err(errno) if is_shortage(errno) => return Err(errno),
                 // Nobody is there, or the caller's connection has already broken.
                 Err(_) => {}
             }

@@ -147,6 +147,11 @@ impl Drop for Socket {
     }
 }
 
+/// Whether this process or its host is short of descriptors or memory, which says nothing of a peer or the network.
+pub(super) fn is_shortage(errno: Errno) -> bool {
+    matches!(errno, Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::NOBUFS)
+}
+
 type OpenSockets = MutexGuard<'static, BTreeSet<RawFd>>;
 
 /// Held while a socket is opened or closed and across a fork, so a child's list matches its descriptors exactly.

@@ -6,6 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use rustix::io::Errno;
 
 use super::Claim;
+use super::socket::is_shortage;
 
 /// What became of each address. `Display` lists them.
 #[derive(Clone, Debug, PartialEq)]
@@ -67,7 +68,7 @@ impl Unreached {
     /// The cause, if it is that this process could not open a socket.
     pub(crate) fn shortage(&self) -> Option<Errno> {
         self.misses.iter().find_map(|&(_, miss)| match miss {
-            Miss::System(errno @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::NOBUFS)) => Some(errno),
+            Miss::System(errno) if is_shortage(errno) => Some(errno),
             _ => None,
         })
     }
