@@ -86,7 +86,10 @@ impl Log {
     /// another thread writes, and is left behind if it is slow.
     pub(crate) fn warn_promptly(&self, lines: Vec<String>) {
         let (log, copy, (writing, written)) = (self.clone(), lines.clone(), mpsc::channel::<()>());
-        let write = move || (copy.iter().for_each(|line| log.warn(line)), drop(writing)).1;
+        let write = move || {
+            copy.iter().for_each(|line| log.warn(line));
+            drop(writing);
+        };
         match background::spawn("oxccl-log", write) {
             Ok(_) if written.recv_timeout(LONGEST_WRITE) == Err(RecvTimeoutError::Timeout) => {}
             Ok(thread) => drop(thread.join()),

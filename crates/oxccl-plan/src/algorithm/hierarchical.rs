@@ -74,15 +74,7 @@ impl Hierarchy {
         };
         // Nothing tells such a rank when its partners have read its input.
         let lends_in_place = !(is_alone && matches!(kind, AllReduce | Barrier) && self.across.exchanges());
-        Plan {
-            slices: rails.slices,
-            phases: draft.finish(needs.bundle),
-            lends_in_place,
-            is_exchange: false,
-            is_one_hop: false,
-            divides,
-            needs,
-        }
+        Plan { lends_in_place, divides, needs, ..Plan::plain(rails.slices, draft.finish(needs.bundle), needs.peers) }
     }
 
     fn compose(self, part: &mut Part) {

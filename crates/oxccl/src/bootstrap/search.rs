@@ -37,8 +37,9 @@ struct Approach<'a> {
     terms: &'a Terms<'a>,
     venue: Venue,
     leg: Leg,
-    /// Why the last try at rank 0, or else at the signpost, came to nothing.
-    setbacks: [Option<String>; 2],
+    /// Why the last try at each came to nothing.
+    missed_root: Option<String>,
+    missed_signpost: Option<String>,
 }
 
 enum Leg {
@@ -55,7 +56,7 @@ pub(super) fn find(terms: &Terms) -> Result<Found, Failure> {
     let deadline = start + if in_range { timeout } else { timeout.min(OUT_OF_RANGE_TIMEOUT) };
     let (name, is_root) = (id.socket_name("root", 0), claim.rank == 0 && in_range);
     let venue = if is_root { Venue::Local } else { id.venue() };
-    let mut approach = Approach { terms, venue, leg: Leg::Resting(start), setbacks: [None, None] };
+    let mut approach = Approach { terms, venue, leg: Leg::Resting(start), missed_root: None, missed_signpost: None };
     let mut met_impostor = false;
     loop {
         match is_root.then(|| Listener::local(&name)) {
@@ -132,18 +133,20 @@ impl Approach<'_> {
                 Venue::Local => return Ok(None),
                 Venue::Signpost(endpoint) => Leg::CallingSignpost(signpost::dial(id, endpoint, Errand::Ask)),
                 Venue::Root(endpoint) => Leg::Directed(Ok(endpoint.clone())),
-                Venue::Address(address) => address.resolve().map_or_else(|why| self.rest(0, why), call),
+                Venue::Address(address) => address.resolve().map_or_else(|why| self.miss_root(why), call),
             },
             Leg::CallingSignpost(dial) => match dial.advance() {
                 Poll::Pending => return Ok(None),
                 Poll::Ready(Ok(reached)) => Leg::Asking(Connection::new(reached.socket)),
-                Poll::Ready(Err(unreached)) => self.rest(1, no_signpost(&unreached)),
+                Poll::Ready(Err(unreached)) => self.miss_signpost(no_signpost(&unreached)),
             },
             Leg::Asking(connection) => match connection.try_receive() {
                 Ok(None) => return Ok(None),
                 Ok(Some((Sign::RootIsAt(contact), _))) => Leg::Directed(contact),
                 Err(Fault::System(errno)) => return Err(self.terms.blame_self(errno)),
-                Ok(Some(_)) | Err(_) => self.rest(1, "it has not called the process that made the unique ID".into()),
+                Ok(Some(_)) | Err(_) => {
+                    self.miss_signpost("it has not called the process that made the unique ID".into())
+                }
             },
             Leg::Directed(Ok(endpoint)) => call(endpoint.clone().seen_from(&Vantage::here())),
             Leg::Directed(Err(why)) => return Err(Failure::unreachable(0, claim.rank, why)),
@@ -157,22 +160,31 @@ impl Approach<'_> {
                 Poll::Pending if !is_named || dial.is_connected() || now < *since + STALE_AFTER => return Ok(None),
                 Poll::Pending | Poll::Ready(Err(_)) => {
                     let why = dial.so_far().to_string();
-                    self.rest(0, why)
+                    self.miss_root(why)
                 }
             },
         };
         Ok(None)
     }
 
-    fn rest(&mut self, setback: usize, why: String) -> Leg {
-        self.setbacks[setback] = Some(why);
+    fn miss_root(&mut self, why: String) -> Leg {
+        self.missed_root = Some(why);
+        self.rest()
+    }
+
+    fn miss_signpost(&mut self, why: String) -> Leg {
+        self.missed_signpost = Some(why);
+        self.rest()
+    }
+
+    fn rest(&self) -> Leg {
         let longest = PAUSES[1].max(CALL_INTERVAL * self.terms.claim.ranks as u32);
         Leg::Resting(Instant::now() + (self.terms.start.elapsed() / 4).clamp(PAUSES[0], longest))
     }
 
     /// What was tried, and what to do.
     fn end(self) -> String {
-        let [of_root, of_signpost] = self.setbacks;
+        let (of_root, of_signpost) = (self.missed_root, self.missed_signpost);
         let why = match self.leg {
             Leg::CallingRoot(dial, _) => of_root.or(Some(dial.so_far().to_string())),
             Leg::CallingSignpost(dial) => of_root.or(of_signpost).or(Some(no_signpost(&dial.so_far()))),

@@ -153,7 +153,10 @@ impl Health {
         let mut bulletin = Bulletin { home, gpu, activities: vec![own], records, trail, earlier, notice };
         // The count of activities may grow by a byte.
         let mut len = encoded_len(&bulletin) + 1;
-        let fits = |other: &Activity| (len += encoded_len(other), len <= BULLETIN_BYTES).1;
+        let fits = |other: &Activity| {
+            len += encoded_len(other);
+            len <= BULLETIN_BYTES
+        };
         bulletin.activities.extend(others.into_iter().map(|(other, _)| other).take_while(fits));
         bulletin
     }

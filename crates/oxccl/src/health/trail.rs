@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::Record;
 
 const MOST_HOPS: usize = 8;
+/// Room for the longest account of what a rank is doing.
+const END_BYTES: usize = 512;
 
 /// One rank's wait for another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,7 +107,7 @@ impl Trail {
     }
 
     pub(super) fn is_sound(&self) -> bool {
-        self.hops.len() <= MOST_HOPS && self.looped <= self.hops.len() && self.end.len() <= 512
+        self.hops.len() <= MOST_HOPS && self.looped <= self.hops.len() && self.end.len() <= END_BYTES
     }
 }
 
