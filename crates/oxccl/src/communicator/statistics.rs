@@ -8,8 +8,8 @@ impl Communicator {
     /// of all.
     ///
     /// This is no collective: any rank may ask at any time, from any thread, also after a failure. It asks all the
-    /// others, 128 at a time and for a second at most, so let one rank do it now and then. The figures are up to 50 ms
-    /// old, and all 0 in a communicator of one rank.
+    /// others, and may wait a second for every 128 of them, so let one rank do it now and then. The figures are up to
+    /// 50 ms old, and all 0 in a communicator of one rank.
     ///
     /// ```no_run
     /// # let comm = oxccl::Communicator::from_env()?;

@@ -88,7 +88,7 @@ pub(crate) struct Health {
     unread: Mutex<BTreeSet<usize>>,
 }
 
-/// The settings of these names.
+/// The fields of [`Config`] that have these names.
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
     pub timeout: Option<Duration>,

@@ -23,7 +23,7 @@ impl Departure {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum News {
-    /// The sender has.
+    /// The sender has left. Unlike a failure, this is not passed on.
     Left(Departure),
     Failed(Verdict),
 }

@@ -65,7 +65,7 @@ struct Attempt {
 
 enum State {
     Due(Instant),
-    /// These two end at the instant.
+    /// This state and the next are given up at the instant.
     Connecting(Connection<()>, Instant),
     Greeted(Connection<()>, Handshake, Instant),
     Proved(Connection<()>, Claim),
