@@ -43,7 +43,6 @@ pub(crate) struct Activity {
     pub idle: Duration,
     /// The calls that have not ended, the one that holds it up most first.
     pub stalls: Vec<Stall>,
-    pub age: Duration,
     /// Its collectives, how long it has waited in them, and in how many.
     pub calls: u64,
     pub waited: Duration,

@@ -170,7 +170,7 @@ impl<'a> Watch<'a> {
         let last_number = self.latest.highest_number();
         let mut portrait = health.portrait();
         let activity = &mut portrait.activity;
-        (activity.stalls, activity.age, activity.idle) = (stalls, self.now, self.now - self.active_at);
+        (activity.stalls, activity.idle) = (stalls, self.now - self.active_at);
         activity.calls = last_number.saturating_sub(health.numbers_skipped);
         (activity.waited, activity.waits_seen) = (totals.waited, totals.waits_seen);
         activity.calls_waited = totals.calls_waited.min(activity.calls);
