@@ -43,7 +43,7 @@ pub fn judge(
     let verdict = match (report.into_inner(), own_wrong.into_inner()) {
         (Some(report), _) => report.verdict(),
         (None, Some(failure)) => Err(failure),
-        (None, None) if any_wrong.get() => Err(Failure { code: 1, message: None }),
+        (None, None) if any_wrong.get() => Err(Failure::QUIET),
         (None, None) => Ok(()),
     };
     // A launcher ends the job at the first failure, so nobody leaves before all have had their say.

@@ -23,7 +23,6 @@ pub(super) struct Feeds {
     pub notices: Notices<ROUNDS>,
     /// A row for each reader, with a count for each writer.
     receipts: NonNull<[AtomicU64]>,
-    row: usize,
     own: usize,
     /// What each rank was last seen to have read of this one's feed.
     read: Vec<u64>,
@@ -37,28 +36,32 @@ pub(super) struct Feeds {
 unsafe impl Send for Feeds {}
 
 impl Feeds {
+    /// How many receipts a reader has room for.
+    fn row(ranks: usize) -> usize {
+        ranks.next_multiple_of(COUNTS_PER_LINE)
+    }
+
     /// The room that the feeds of so many `ranks` take.
     pub(super) fn bytes(ranks: usize) -> usize {
-        ranks * (Notices::<ROUNDS>::BYTES_PER_RANK + ranks.next_multiple_of(COUNTS_PER_LINE) * size_of::<AtomicU64>())
+        ranks * (Notices::<ROUNDS>::BYTES_PER_RANK + Self::row(ranks) * size_of::<AtomicU64>())
     }
 
     /// # Safety
     ///
     /// The page at `start` begins [`Self::bytes`], which outlive this.
     pub(super) unsafe fn new(start: NonNull<u8>, own: usize, ranks: usize) -> Self {
-        let row = ranks.next_multiple_of(COUNTS_PER_LINE);
         // SAFETY: the notices come first, and the receipts are within the bytes.
         let (notices, receipts) =
             unsafe { (Notices::new(start, own, ranks), start.add(ranks * Notices::<ROUNDS>::BYTES_PER_RANK)) };
-        let receipts = NonNull::slice_from_raw_parts(receipts.cast(), ranks * row);
-        Self { notices, receipts, row, own, read: vec![0; ranks], was_late: false, last_bytes: 0 }
+        let receipts = NonNull::slice_from_raw_parts(receipts.cast(), ranks * Self::row(ranks));
+        Self { notices, receipts, own, read: vec![0; ranks], was_late: false, last_bytes: 0 }
     }
 
     #[inline]
     fn receipt(&self, reader: usize, writer: usize) -> &AtomicU64 {
         // SAFETY: by the promise made to `new`. Any contents are valid.
         let receipts = unsafe { self.receipts.as_ref() };
-        &receipts[reader * self.row + writer]
+        &receipts[reader * Self::row(self.read.len()) + writer]
     }
 
     /// Whether `reader` is done with the notice that this rank's next one replaces.
