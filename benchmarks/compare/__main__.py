@@ -42,7 +42,7 @@ def describe_host(packed: Path) -> dict[str, str | None]:
     }
 
 
-def run(packed: Path, names: Sequence[str], timeout: float, json_path: Path | None) -> int:
+def run(packed: Path, names: Sequence[str], timeout: float, rounds: int, json_path: Path | None) -> int:
     host = describe_host(packed)
     print("\n".join(f"- {name}: {value}" for name, value in host.items() if value), flush=True)
     results: dict[str, dict[str, object]] = {"host": {**host}, "rows": {}, "budgets": {}}
@@ -59,7 +59,7 @@ def run(packed: Path, names: Sequence[str], timeout: float, json_path: Path | No
     with tempfile.TemporaryDirectory() as work:
         bench = Bench(packed, Path(work), timeout, any(not row.on_gpu for row in rows), needs_gpu)
         for row in rows:
-            ours, peers = bench.measure(row)
+            ours, peers = bench.measure(row, rounds if row.kind == "cpu" else 1)
             comparisons = [compare(row, *pair, peers) for pair in zip(row.variants, ours, strict=True)]
             print(f"\n{table(row, peers + ours, comparisons)}", flush=True)
             verdicts += [(row, each) for each in comparisons]
@@ -104,6 +104,7 @@ def main() -> int:
     runner.add_argument("dir", type=Path)
     runner.add_argument("rows", nargs="*", help="how their names begin, as in gpu or 'cpu-*-all_reduce' (default: all)")
     runner.add_argument("--timeout", type=float, default=30, help="seconds for each program (default: 30)")
+    runner.add_argument("--rounds", type=int, default=3, help="turns of each side in the cpu rows (default: 3)")
     runner.add_argument("--json", type=Path, metavar="FILE", help="write the results there too")
     plotter = commands.add_parser("plot", help="print an SVG picture of saved results")
     plotter.add_argument("rows", nargs="*", help="as for run")
@@ -118,10 +119,12 @@ def main() -> int:
         return 0
     if not (arguments.dir / "oxccl.version").exists():
         runner.error(f"{arguments.dir} is not packed: run `scripts/compare pack {arguments.dir}`")
+    if arguments.rounds < 1:
+        runner.error("--rounds must be at least 1")
     names = pick([*(row.name for row in ROWS), *budgets.BUDGETS], arguments.rows, runner)
     # So that the program being measured is stopped too.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    return run(arguments.dir, names, arguments.timeout, arguments.json)
+    return run(arguments.dir, names, arguments.timeout, arguments.rounds, arguments.json)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import lzma
 import os
 import shutil
 import signal
+import statistics
 import subprocess
 import sys
 import tarfile
@@ -35,6 +36,14 @@ class Series:
     time_us: dict[int, float]
     iters: dict[int, int]
     problem: str | None
+
+
+def median(rounds: Sequence[Series]) -> Series:
+    """At each size, over those of one side's `rounds` that got there."""
+    iters = {size: calls for each in rounds for size, calls in each.iters.items()}
+    times = {size: statistics.median(each.time_us[size] for each in rounds if size in each.time_us) for size in iters}
+    problem = next((each.problem for each in rounds if each.problem), None)
+    return Series(rounds[0].name, rounds[0].mode, times, iters, problem)
 
 
 @dataclass
@@ -74,13 +83,15 @@ class Bench:
             for job in jobs + ([pool.submit(unpack_mpis)] if needs_mpis else []):
                 job.result()
 
-    def measure(self, row: Row) -> tuple[list[Series], list[Series]]:
+    def measure(self, row: Row, rounds: int) -> tuple[list[Series], list[Series]]:
         """oxccl's series, one for each variant, and the peers'."""
         os.sched_setaffinity(0, CORES[:2] if row.kind == "crowded" else CORES)
         try:
-            return self.take_turns(row)
+            ours, peers = zip(*(self.take_turns(row) for _ in range(rounds)), strict=True)
         finally:
             os.sched_setaffinity(0, CORES)
+        # The peers do not run in a round in which oxccl has measured nothing.
+        return [*map(median, zip(*ours, strict=True))], [*map(median, zip(*filter(None, peers), strict=False))]
 
     def take_turns(self, row: Row) -> tuple[list[Series], list[Series]]:
         ours = [self.oxccl(row, variant) for variant in row.variants]

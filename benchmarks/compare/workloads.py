@@ -73,7 +73,7 @@ def over_tcp(ranks: int) -> Variant:
 
 
 def between_kernels(calls: int) -> Variant:
-    """Batches are short, because NCCL takes milliseconds for a call here."""
+    """A batch's start costs a switch between processes, so it has as many calls as NCCL's milliseconds allow."""
     return Variant("a kernel between calls", "kernel", 20, ("--device", "cuda", "--kernel-between", "-n", str(calls)))
 
 
@@ -87,5 +87,5 @@ ROWS = (
         Row("threads", 4, GPU_SIZES, (Variant("in a graph", "graph", 1.5, GRAPH, MANY_QUEUES),), call)
         for call in (*OTHER_CALLS, "send_recv")
     ),
-    *(Row("processes", ranks, GPU_SIZES[:4], (between_kernels(calls),)) for ranks, calls in ((2, 10), (4, 4))),
+    *(Row("processes", ranks, GPU_SIZES[:4], (between_kernels(calls),)) for ranks, calls in ((2, 50), (4, 4))),
 )
