@@ -27,14 +27,16 @@ pub enum Medium {
 impl Medium {
     const ALL: [Self; 4] = [Self::Host, Self::OneGpu, Self::LinkedGpus, Self::WaitingGpu];
 
-    /// Whether a second step is worth it for a fold of `bytes` over `ranks`. The limits for linked GPUs
+    /// Whether a second step is worth it for a `kind` of fold of `bytes` over `ranks`. The limits for linked GPUs
     /// are a prediction; the others are set from runs on a Xeon and an H200.
     #[inline]
-    const fn slicing_pays(self, bytes: usize, ranks: usize) -> bool {
+    const fn slicing_pays(self, kind: Kind, bytes: usize, ranks: usize) -> bool {
         let (between_two, read_in_a_step) = match self {
             Self::Host => (256 << 10, 20 << 10),
             Self::OneGpu => (4 << 20, 6 << 20),
             Self::LinkedGpus => (2 << 20, 1 << 20),
+            // Its one message takes all the slots, so slices would only double the waits.
+            Self::WaitingGpu if matches!(kind, Kind::AllReduce) => return false,
             Self::WaitingGpu => (usize::MAX, 14 << 20),
         };
         match ranks {
@@ -133,10 +135,8 @@ impl Chooser {
     /// GPUs whose links `direct` does not crowd, and where the ring is all that is allowed.
     #[inline]
     pub fn by_rule(&self, kind: Kind, bytes: usize, medium: Medium) -> Option<Schedule> {
-        // Its one message then takes all the slots, so slices would only double the waits.
-        let fills_slots = medium == Medium::WaitingGpu && kind == Kind::AllReduce;
-        let pays = || !fills_slots && medium.slicing_pays(bytes, self.model.hosts.ranks());
-        let slices = || Schedule::DirectSliced.serves(kind) && pays();
+        let slices =
+            || Schedule::DirectSliced.serves(kind) && medium.slicing_pays(kind, bytes, self.model.hosts.ranks());
         match self.rules[medium as usize][kind as usize] {
             Rule::Ring => Some(Schedule::Ring),
             Rule::Model => None,

@@ -61,8 +61,9 @@ pub(super) unsafe trait Words: Sized {
 }
 
 macro_rules! shared_structures {
-    ($($name:ident { $($field:ident: $type:ty,)* })*) => {
+    ($($(#[$attribute:meta])* $name:ident { $($field:ident: $type:ty,)* })*) => {
         $(
+            $(#[$attribute])*
             #[derive(Clone, Copy)]
             #[repr(C, align(8))]
             pub(super) struct $name { $(pub $field: $type,)* }
@@ -91,6 +92,7 @@ macro_rules! shared_structures {
 pub(super) use shared_structures;
 
 shared_structures! {
+    #[derive(Default)]
     Hop {
         input: u64,
         output: u64,

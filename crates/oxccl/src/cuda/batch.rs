@@ -246,7 +246,7 @@ unsafe fn launch_executor(selection: &Selection, waits: usize, stream: RawStream
     words.resize(Launch::WORDS, 0);
     let launch = selection.write(words);
     words[..Launch::WORDS].copy_from_slice(launch.words());
-    let kernel = gpu.executor_for(words);
+    let kernel = gpu.executor.sized_for(words);
     // In a graph, that hides part of the time between two kernels. A plain launch takes the host longer than that.
     let starts_early = gpu.can_start_early && first.capture.is_some() && waits == 0;
 

@@ -48,6 +48,7 @@ pub(crate) struct Executor {
     pub(super) layout: Layout,
     pub(super) reach: Reach,
     pub(super) on_one_gpu: bool,
+    /// Never with a proxy.
     pub(super) zero_copy: bool,
     pub(super) patience: Patience,
     pub(super) resources: ManuallyDrop<Arc<Resources>>,

@@ -13,15 +13,18 @@ use crate::{Error, Result};
 /// One kernel's module, compiled for each kind of GPU.
 struct Images {
     name: &'static str,
+    /// How the names of its functions end, and the words that they take.
+    sizes: &'static [(&'static str, usize)],
     /// By major compute capability. It also runs on later minor versions.
     machine_code: [(u32, &'static [u8]); 4],
     ptx: &'static [u8],
 }
 
 macro_rules! images {
-    ($folder:literal, $name:literal) => {
+    ($folder:literal, $name:literal, $sizes:expr) => {
         Images {
             name: $name,
+            sizes: $sizes,
             machine_code: [
                 (7, include_bytes!(concat!("../../kernels/built/", $folder, "/sm_70.zst"))),
                 (8, include_bytes!(concat!("../../kernels/built/", $folder, "/sm_80.zst"))),
@@ -33,26 +36,25 @@ macro_rules! images {
     };
 }
 
-static EXECUTOR: Images = images!("executor", "execute");
-static FERRY: Images = images!("ferry", "ferry");
+/// The short one is for a call of up to two steps.
+static EXECUTOR: Images =
+    images!("executor", "execute", &[("short", SHORT_WORDS), ("small", SMALL_WORDS), ("large", LARGE_WORDS)]);
+static FERRY: Images = images!("ferry", "ferry", &[("small", SMALL_WORDS), ("large", LARGE_WORDS)]);
 
-/// A kernel, for two sizes of parameters.
-pub(super) struct Kernel {
-    small: Function,
-    large: Function,
-}
+/// A kernel's function for each size of parameters, from the fewest words on.
+pub(super) struct Kernel(Vec<(usize, Function)>);
 
 impl Kernel {
-    fn find(module: &Module, images: &Images) -> Result<Self> {
-        let function = |size| module.function(&format!("{}_{size}", images.name));
-        Ok(Self { small: function("small")?, large: function("large")? })
+    fn load(device: &Device, images: &Images) -> Result<Self> {
+        let module = Module::load(device, &image(images, device.compute_capability())?)?;
+        let function = |&(size, words)| Ok((words, module.function(&format!("{}_{size}", images.name))?));
+        images.sizes.iter().map(function).collect::<Result<_>>().map(Self)
     }
 
-    /// The smaller function that takes `words`, which are padded to what it takes.
+    /// The smallest function that takes `words`, which are padded to what it takes.
     pub(super) fn sized_for(&self, words: &mut Vec<u64>) -> &Function {
-        let (function, len) =
-            if words.len() <= SMALL_WORDS { (&self.small, SMALL_WORDS) } else { (&self.large, LARGE_WORDS) };
-        words.resize(len, 0);
+        let (len, function) = self.0.iter().find(|size| words.len() <= size.0).unwrap_or(&self.0[self.0.len() - 1]);
+        words.resize(*len, 0);
         function
     }
 }
@@ -60,9 +62,7 @@ impl Kernel {
 /// A GPU with our kernels on it.
 pub(super) struct Gpu {
     pub device: Device,
-    executor: Kernel,
-    /// The executor, for the parameters of one call with up to two steps.
-    short: Function,
+    pub executor: Kernel,
     /// Whether the executor's code waits by itself for the kernel ahead of it. PTX is for older GPUs too, and does not.
     pub can_start_early: bool,
     pub ferry: Kernel,
@@ -80,28 +80,17 @@ impl Gpu {
             return Ok(Arc::clone(gpu));
         }
         let device = Device::open(ordinal)?;
-        let load = |images| Ok::<_, Error>(Module::load(&device, &image(images, device.compute_capability())?)?);
-        let (module, ferry) = (load(&EXECUTOR)?, Kernel::find(&load(&FERRY)?, &FERRY)?);
-        let (executor, short) = (Kernel::find(&module, &EXECUTOR)?, module.function("execute_short")?);
+        let (executor, ferry) = (Kernel::load(&device, &EXECUTOR)?, Kernel::load(&device, &FERRY)?);
         let mut resident = u32::MAX;
-        for function in [&short, &executor.small, &executor.large] {
+        for (_, function) in &executor.0 {
             resident = resident.min(function.blocks_per_multiprocessor(THREADS)?);
         }
         let blocks = (resident * device.multiprocessors()) as usize;
         let (stream, (major, _)) = (Stream::new(&device)?, device.compute_capability());
         let can_start_early = major >= 9 && EXECUTOR.machine_code.iter().any(|code| code.0 == major);
-        let gpu = Arc::new(Self { stream, device, executor, short, can_start_early, ferry, blocks });
+        let gpu = Arc::new(Self { stream, device, executor, can_start_early, ferry, blocks });
         open.push(Arc::clone(&gpu));
         Ok(gpu)
-    }
-
-    /// Like [`Kernel::sized_for`].
-    pub(super) fn executor_for(&self, words: &mut Vec<u64>) -> &Function {
-        if words.len() > SHORT_WORDS {
-            return self.executor.sized_for(words);
-        }
-        words.resize(SHORT_WORDS, 0);
-        &self.short
     }
 
     pub(super) fn stream(&self) -> RawStream {
@@ -137,7 +126,7 @@ mod tests {
                 assert!(image(images, capability).unwrap().starts_with(b"\x7fELF"));
             }
             let ptx = String::from_utf8(image(images, (12, 0)).unwrap()).unwrap();
-            assert!(["small", "large"].iter().all(|size| ptx.contains(&format!(".entry {}_{size}", images.name))));
+            assert!(images.sizes.iter().all(|(size, _)| ptx.contains(&format!(".entry {}_{size}", images.name))));
         }
         assert!(image(&EXECUTOR, (6, 1)).unwrap_err().to_string().contains("needs 7.0"));
     }

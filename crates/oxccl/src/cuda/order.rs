@@ -63,7 +63,9 @@ impl Order {
 
     /// Notes how `work` divides the slots, and says whether the job that runs before it may do so differently.
     pub(super) fn redivides(&mut self, work: &Work) -> bool {
-        let differs = self.slot_bytes.replace(work.cut.slot_bytes).is_some_and(|last| last != work.cut.slot_bytes);
+        // A graph whose first call takes the room undivided may be replayed after one that does not.
+        let divided = work.executor.layout.slots(work.executor.health.rank, work.job.lane()).bytes;
+        let differs = self.slot_bytes.replace(work.cut.slot_bytes).unwrap_or(divided) != work.cut.slot_bytes;
         self.has_redivided |= differs;
         differs || (self.has_redivided && (work.capture.is_some() || self.has_graphs()))
     }

@@ -41,9 +41,9 @@ impl<'w, 'a> Selection<'w, 'a> {
     /// Appends the lanes, the tasks and the steps, and returns what goes before them.
     pub(super) fn write(&self, words: &mut Vec<u64>) -> abi::Launch {
         let (start, hop) = match self.works {
-            works if works.iter().any(Work::is_brief) => (abi::BY_TRANSFERS, abi::Hop::NONE),
+            works if works.iter().any(Work::is_brief) => (abi::BY_TRANSFERS, abi::Hop::default()),
             [only] => only.start(),
-            _ => (abi::AFRESH, abi::Hop::NONE),
+            _ => (abi::AFRESH, abi::Hop::default()),
         };
         let mut launch = abi::Launch { lanes: 0, tasks: 0, stripes: 0, start, last: 0, hop };
         for works in self.lanes() {

@@ -50,14 +50,11 @@ impl Executor {
         config: &Config,
     ) -> Result<Option<Self>> {
         let Some(gpu) = open_gpu(config, health.hosts.local_rank(health.rank)) else { return Ok(None) };
-        let own = Sibling::new(health);
+        let own = Sibling::new(health, gpu.as_ref().ok().map(|gpu| gpu.device.ordinal()));
         let card = gpu.as_ref().map_err(Error::clone).map(|gpu| (Card::new(gpu, own.nonce), Vec::new()));
         let cards: Vec<Card> = meeting.exchange(card)?.into_iter().map(|(card, _)| card).collect();
-        let in_process = || cards.iter().filter(|card| card.process == ProcessId::current());
-        let on_gpu = in_process().filter(|card| card.uuid == cards[health.rank].uuid);
-        let (nonces, on_gpu): (Vec<_>, Vec<_>) =
-            (in_process().map(|card| card.nonce).collect(), on_gpu.map(|card| card.nonce).collect());
-        let (gpu, siblings) = (gpu?, Siblings::find(own, &nonces, &on_gpu));
+        let in_process = cards.iter().filter(|card| card.process == ProcessId::current());
+        let (gpu, siblings) = (gpu?, Siblings::find(own, &Vec::from_iter(in_process.map(|card| card.nonce))));
 
         resources::sweep();
         let device = &gpu.device;
@@ -83,11 +80,11 @@ impl Executor {
         Ok(Some(Self {
             health: Arc::clone(health),
             gpu,
+            zero_copy: config.zero_copy && proxy.is_none(),
             proxy,
             layout,
             reach,
             on_one_gpu: cards.iter().all(|card| card.uuid == cards[0].uuid),
-            zero_copy: config.zero_copy,
             patience: host.patience(),
             orders: resources.events.iter().map(|_| Default::default()).collect(),
             resources: ManuallyDrop::new(Arc::new(resources)),

@@ -21,18 +21,6 @@ impl Job {
 }
 
 impl Hop {
-    pub(super) const NONE: Self = Self {
-        input: 0,
-        output: 0,
-        input_stride: 0,
-        output_stride: 0,
-        bytes: 0,
-        receivers: 0,
-        sources: 0,
-        folds: 0,
-        posting_steps: 0,
-    };
-
     /// That of `rank` in an even `job` of one hop among few ranks.
     fn of(job: &Job, rank: usize) -> Self {
         let ((input, output), (next_input, next_output)) = (job.call.share(0), job.call.share(1));
@@ -43,7 +31,7 @@ impl Hop {
             output_stride: (next_output.address - output.address) as u32,
             bytes: job.call.count_bytes() as u32,
             folds: job.plan.steps().any(|step| step.sources.len() > 1).into(),
-            ..Self::NONE
+            ..Self::default()
         };
         for step in job.plan.steps() {
             hop.posting_steps += u8::from(!step.receivers.is_empty());
@@ -62,7 +50,7 @@ impl Work<'_> {
         let (call, layout, health) = (&self.job.call, &self.executor.layout, &self.executor.health);
         let in_vectors = (call.input.address | call.output.address | call.count_bytes()).is_multiple_of(VECTOR_BYTES);
         if layout.wait != GpuWait::Poll || !in_vectors {
-            return (AFRESH, Hop::NONE);
+            return (AFRESH, Hop::default());
         }
         if self.fits_packets() {
             return (BY_PACKETS, Hop::of(&self.job, health.rank));
@@ -70,10 +58,10 @@ impl Work<'_> {
         let is_direct = self.job.is_direct_all_reduce(health.ranks);
         let is_long = call.input.bytes >= READ_FROM_SLOTS_BYTES / (health.ranks * health.ranks);
         if is_direct && is_long && self.is_common_sum() && self.is_in_reach && self.offered_part() < 1 << 31 {
-            return (BY_OFFER, Hop::NONE);
+            return (BY_OFFER, Hop::default());
         }
         let is_short = self.job.plan.is_one_hop && self.cut.rounds == 1 && call.op.scalar().is_none();
-        (if is_direct && is_short { BY_SLOTS } else { AFRESH }, Hop::NONE)
+        (if is_direct && is_short { BY_SLOTS } else { AFRESH }, Hop::default())
     }
 
     /// Whether a collective has a shortcut where the buffers are aligned. A loan would take the peers off theirs, which

@@ -35,6 +35,8 @@ pub(super) struct Sibling {
     /// No other rank of any communicator has it.
     pub nonce: u64,
     health: Arc<Health>,
+    /// The ordinal of its GPU, if it could open one.
+    gpu: Option<usize>,
     /// For each lane, how far the rank has got in putting calls on streams.
     launches: Box<[AtomicU32]>,
 }
@@ -46,9 +48,9 @@ fn ranks_of_process() -> MutexGuard<'static, Vec<Weak<Sibling>>> {
 
 impl Sibling {
     /// Lets the other ranks of the process find this one by its nonce.
-    pub(super) fn new(health: &Arc<Health>) -> Arc<Self> {
+    pub(super) fn new(health: &Arc<Health>, gpu: Option<usize>) -> Arc<Self> {
         let launches = (0..Lane::count(health.ranks)).map(|_| AtomicU32::new(0)).collect();
-        let own = Arc::new(Self { nonce: RandomState::new().hash_one(()), health: Arc::clone(health), launches });
+        let own = Arc::new(Self { nonce: RandomState::new().hash_one(()), health: Arc::clone(health), gpu, launches });
         let mut ranks = ranks_of_process();
         ranks.retain(|rank| rank.strong_count() > 0);
         ranks.push(Arc::downgrade(&own));
@@ -73,15 +75,16 @@ pub(super) struct Siblings {
 }
 
 impl Siblings {
-    /// Given the `nonces` of the communicator's ranks in this process, and of those among them `on_gpu` with this one.
-    pub(super) fn find(own: Arc<Sibling>, nonces: &[u64], on_gpu: &[u64]) -> Self {
+    /// Given the `nonces` of the communicator's ranks in this process.
+    pub(super) fn find(own: Arc<Sibling>, nonces: &[u64]) -> Self {
         let ranks: Vec<_> = ranks_of_process().iter().filter_map(Weak::upgrade).collect();
         let others = ranks.into_iter().filter(|other| other.nonce != own.nonce && nonces.contains(&other.nonce));
         let mut others: Vec<_> = others.collect();
         others.sort_unstable_by_key(|other| other.health.rank);
-        let ahead_on_gpu = on_gpu.iter().take_while(|&&nonce| nonce != own.nonce).count() as u32;
+        let on_gpu = others.iter().filter(|other| other.gpu == own.gpu);
+        let ahead_on_gpu = on_gpu.clone().filter(|other| other.health.rank < own.health.rank).count() as u32;
         // With their streams, this communicator's ranks take half of the queues at most.
-        let branches = match on_gpu.len() {
+        let branches = match 1 + on_gpu.count() {
             1 => usize::MAX,
             ranks => (oxccl_cuda::hardware_queues() / (2 * ranks)).saturating_sub(1),
         };

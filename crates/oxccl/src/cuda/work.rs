@@ -75,9 +75,8 @@ impl<'a> Work<'a> {
         let output = if job.call.output == job.call.input { input } else { inspect("output", job.call.output, input)? };
         job.call.op.scalar_on_gpu().map(|scalar| inspect("scalar", scalar, None)).transpose()?;
 
-        let zero_copy = executor.zero_copy && !executor.is_proxied();
-        let is_in_reach =
-            zero_copy && [input, output].iter().all(|info| info.is_some_and(|info| executor.is_in_reach(info, None)));
+        let is_in_reach = executor.zero_copy
+            && [input, output].iter().all(|info| info.is_some_and(|info| executor.is_in_reach(info, None)));
         let cut = match &executor.proxy {
             Some(proxy) => proxy.admit(executor, &mut job)?,
             None => executor.layout.cut(executor.health.rank, &job),
@@ -98,7 +97,7 @@ impl<'a> Work<'a> {
             redivides: false,
             order: None,
         };
-        if zero_copy && work.is_worth_lending() && !work.has_shortcut() {
+        if work.is_worth_lending() && !work.has_shortcut() {
             work.loans = work.job.loans(|buffer| {
                 let info = if buffer == work.job.call.input { input } else { output };
                 executor.loan(buffer, info?, work.job.lane().peer())
