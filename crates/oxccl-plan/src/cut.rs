@@ -10,7 +10,7 @@ use crate::{DataType, Hosts, Needs};
 pub const MAX_STRIPES: usize = 4;
 /// The longest message on a network.
 pub const NETWORK_MESSAGE_BYTES: usize = 256 << 10;
-/// The longest message between ranks that all share memory, so that a call's slots stay in the cores' own
+/// The usual message between ranks that all share memory, so that a call's slots stay in the cores' own
 /// caches. A network link may hold three of these for every peer.
 pub const SHORT_MESSAGE_BYTES: usize = 64 << 10;
 /// The most that one chunk of a call in GPU memory takes on the host, for its input and again for its output.
@@ -18,6 +18,8 @@ pub const WINDOW_BYTES: usize = 2 << 20;
 /// How many messages an edge in shared memory holds.
 pub const SHARED_EDGE_DEPTH: usize = 4;
 
+const LONG_MESSAGE_BYTES: usize = 1 << 20;
+const LONG_SLOTS_BYTES: usize = 16 << 20;
 const NETWORK_SLOTS_BYTES: usize = 16 << 20;
 const SCRATCH_BYTES: usize = 8 << 20;
 const PAGE: usize = 4096;
@@ -25,8 +27,10 @@ const PAGE: usize = 4096;
 /// What a communicator's links can carry of a collective.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Capacity {
-    /// The longest message.
+    /// The longest message, unless a call is [lengthened](Self::lengthened).
     pub message_bytes: usize,
+    /// The longest of any call.
+    pub long_message_bytes: usize,
     /// The most stripes.
     pub stripes: usize,
 }
@@ -41,7 +45,17 @@ impl Capacity {
         };
         // With very many ranks on a host, messages shrink so that their slots stay within the budget.
         let slots = (stripes * SHARED_EDGE_DEPTH * neighbours).max(1);
-        Self { message_bytes: (budget / slots / PAGE * PAGE).clamp(PAGE, longest), stripes }
+        let afforded = |budget: usize| budget / slots / PAGE * PAGE;
+        let message_bytes = afforded(budget).clamp(PAGE, longest);
+        let long_message_bytes = if stripes == 1 { afforded(LONG_SLOTS_BYTES).min(LONG_MESSAGE_BYTES) } else { 0 };
+        Self { message_bytes, long_message_bytes: long_message_bytes.max(message_bytes), stripes }
+    }
+
+    /// The same for a call that does better with messages of so many `bytes`, as far as the slots hold them.
+    #[inline]
+    #[must_use]
+    pub fn lengthened(self, bytes: usize) -> Self {
+        Self { message_bytes: bytes.clamp(self.message_bytes, self.long_message_bytes), ..self }
     }
 }
 
@@ -58,7 +72,7 @@ impl Cut {
     /// For a collective whose plan has these `needs`.
     #[inline]
     pub fn collective(capacity: Capacity, needs: Needs, data_type: DataType) -> Self {
-        let Capacity { mut message_bytes, mut stripes } = capacity;
+        let Capacity { mut message_bytes, mut stripes, .. } = capacity;
         if stripes > 1 {
             // Many peers keep the network busy by themselves, and each stripe costs a socket for each.
             stripes = [(16, stripes), (40, 2)].iter().find(|limit| needs.peers <= limit.0).map_or(1, |limit| limit.1);

@@ -27,6 +27,7 @@ pub const TARGETS: &[(&str, Target)] = &[
     ("rdma_set_up", link::fuzz::rdma_set_up),
     ("rdma_frames", link::fuzz::rdma_frames),
     ("shared_memory", link::fuzz::shared_memory),
+    ("notices", link::fuzz::notices),
     ("trunk", net::fuzz::trunk),
     ("bulletins", health::fuzz::bulletins),
     ("roster", health::fuzz::roster),

@@ -326,6 +326,29 @@ fn a_sender_that_sleeps_is_woken_by_each_release() {
     });
 }
 
+#[test]
+fn a_refused_message_is_read_only_as_it_was_amended() {
+    check(None, || {
+        let (links, mut outbox, [mut receiver]) = connect();
+        outbox.senders[0].post(&links.edges[0], [0; 4], &Receiver::default());
+        let links = Arc::new(links);
+        let peer = spawn(&links, move |links| {
+            let edge = &links.edges[0];
+            assert_eq!(receiver.open(edge).0, [0; 4]);
+            edge.refuse();
+            spin_until(|| edge.is_refusal_answered());
+            assert_eq!((receiver.open(edge).0, links.slots[0].read()), ([1; 4], 1));
+            receiver.release(edge);
+        });
+        let edge = &links.edges[0];
+        spin_until(|| edge.has_refused());
+        links.slots[0].write(1);
+        outbox.senders[0].outstanding().for_each(|position| edge.amend(position, |header| header.map(|word| word + 1)));
+        edge.answer_refusal();
+        join([peer]);
+    });
+}
+
 /// News that orders nothing, so that the bell must do it all.
 #[derive(Default)]
 struct Flag(AtomicU32);
@@ -410,7 +433,7 @@ struct Loan {
 }
 
 impl Loan {
-    /// Reads two chunks, as `Task::combine_while_lent` does.
+    /// Reads two chunks, as `Chunk::compute_while_lent` does.
     fn borrow(&self) {
         for _ in 0..2 {
             self.edge.start_borrowing();
@@ -421,7 +444,7 @@ impl Loan {
         }
     }
 
-    /// Does what `SharedMemory::recall_loans` does, and then what the caller may do.
+    /// Does what `SharedMemory::await_borrowers` does, and then what the caller may do.
     fn recall(&self) {
         spin_until(|| !self.edge.is_borrowing());
         self.buffer.write(1);

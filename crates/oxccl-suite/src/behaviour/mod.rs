@@ -21,6 +21,7 @@ mod mismatches;
 mod order;
 mod pauses;
 mod pipelines;
+mod pulls;
 mod records;
 mod refusals;
 mod scopes;
@@ -109,6 +110,7 @@ pub fn tests(memory: Memory) -> Vec<Test> {
     cycles::add_to(&mut list);
     pauses::add_to(&mut list);
     surroundings::add_to(&mut list);
+    pulls::add_to(&mut list);
     strangers::add_to(&mut list);
     kills::add_to(&mut list);
     false_starts::add_to(&mut list);

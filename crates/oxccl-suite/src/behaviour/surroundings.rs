@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
-use std::{fs, io, thread};
+use std::{fs, thread};
 
 use oxccl::{Calls, DataType, Error, Kind, Op};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
@@ -12,7 +12,7 @@ use super::{LONG, List, SHORT, all_reduce, scenarios};
 use crate::arena::Arena;
 use crate::case::Case;
 use crate::harness::Layout::{Hosts, Processes, Threads};
-use crate::harness::{Fault, Rank, Test, Transcript, setting, unshared};
+use crate::harness::{Fault, Rank, Test, Transcript, forbid_access_to_other_processes, setting, unshared};
 use crate::staged::{MARGIN, Staged};
 
 pub fn add_to(list: &mut List) {
@@ -30,26 +30,6 @@ pub fn add_to(list: &mut List) {
             list.tests.push(Test::new(&format!("all_are_killed::{turn}"), layout, move |rank| kill_all(rank, turn)));
         }
     }
-}
-
-/// Makes the calls that reach into other processes fail, as container runtimes do.
-fn forbid_access_to_other_processes() {
-    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
-    let step = |code: u32, k, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };
-    let mut steps = vec![step(BPF_LD | BPF_W | BPF_ABS, 0, 0)];
-    for call in [libc::SYS_process_vm_readv, libc::SYS_process_vm_writev, libc::SYS_ptrace, libc::SYS_pidfd_getfd] {
-        steps.push(step(BPF_JMP | BPF_JEQ | BPF_K, call as u32, 1));
-        steps.push(step(BPF_RET | BPF_K, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32, 0));
-    }
-    steps.push(step(BPF_RET | BPF_K, libc::SECCOMP_RET_ALLOW, 0));
-    let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
-    rustix::thread::set_no_new_privs(true).unwrap();
-    // SAFETY: the kernel copies the program, and a read of no pieces touches nothing.
-    unsafe {
-        assert_eq!(libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const program), 0);
-        assert_eq!(libc::process_vm_readv(libc::getpid(), std::ptr::null(), 0, std::ptr::null(), 0, 0), -1);
-    }
-    assert_eq!(io::Error::last_os_error().raw_os_error(), Some(libc::EPERM));
 }
 
 /// The library's threads inherit the filter from the one that joins.

@@ -1,4 +1,5 @@
-//! Puts each process of a job into namespaces of its own, as `OXCCL_TEST_UNSHARE` says. Needs root.
+//! What containers do to a job's processes. Putting each into namespaces of its own, as `OXCCL_TEST_UNSHARE` says,
+//! needs root.
 
 use std::fs::File;
 use std::os::fd::AsFd;
@@ -57,4 +58,24 @@ fn move_in(flags: libc::c_int) -> io::Result<()> {
 
 fn checked(status: libc::c_int) -> io::Result<()> {
     if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+/// Makes the calls that reach into other processes fail on this thread, as container runtimes do.
+pub fn forbid_access_to_other_processes() {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
+    let step = |code: u32, k, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut steps = vec![step(BPF_LD | BPF_W | BPF_ABS, 0, 0)];
+    for call in [libc::SYS_process_vm_readv, libc::SYS_process_vm_writev, libc::SYS_ptrace, libc::SYS_pidfd_getfd] {
+        steps.push(step(BPF_JMP | BPF_JEQ | BPF_K, call as u32, 1));
+        steps.push(step(BPF_RET | BPF_K, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32, 0));
+    }
+    steps.push(step(BPF_RET | BPF_K, libc::SECCOMP_RET_ALLOW, 0));
+    let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    rustix::thread::set_no_new_privs(true).unwrap();
+    // SAFETY: the kernel copies the program, and a read of no pieces touches nothing.
+    unsafe {
+        assert_eq!(libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const program), 0);
+        assert_eq!(libc::process_vm_readv(libc::getpid(), std::ptr::null(), 0, std::ptr::null(), 0, 0), -1);
+    }
+    assert_eq!(io::Error::last_os_error().raw_os_error(), Some(libc::EPERM));
 }

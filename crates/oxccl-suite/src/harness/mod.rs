@@ -14,7 +14,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use container::unshared;
+pub use container::{forbid_access_to_other_processes, unshared};
 pub use fault::Fault;
 use job::Job;
 pub use layout::{Layout, namespaces};

@@ -45,6 +45,8 @@ impl Rank<'_> {
     pub fn config(&self) -> Config {
         let device = if self.memory == Memory::Gpu { Device::Cuda(0) } else { Device::Cpu };
         let mut config = Config::from_env().unwrap().with_device(device);
+        // What is tested must not depend on how quick this machine is.
+        config.pull.get_or_insert(true);
         self.layout.configure(self.rank, self.memory, &mut config);
         config
     }

@@ -84,6 +84,7 @@ fn on_host() -> Vec<Test> {
         test(&matches("some_shared_buffers"), Processes(3), &both(Pass { shared: OddRanks, ..lending })),
         test(&matches("some_shared_buffers"), Mixed(&[2, 1, 2]), &both(Pass { shared: OddRanks, ..lending })),
         test(&matches("no_zero_copy"), Threads(3), &both(Pass { zero_copy: Nobody, shared: OddRanks, ..lending })),
+        test(&matches("no_zero_copy"), Processes(2), &[Pass { zero_copy: Nobody, ..lending }]),
         test(&matches("some_zero_copy"), Threads(4), &both(Pass { zero_copy: OddRanks, ..lending })),
     ]);
 

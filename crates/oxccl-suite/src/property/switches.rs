@@ -41,6 +41,13 @@ pub fn switches(path: Path, kind: Kind, ranks: usize) -> Vec<usize> {
         Path::Network if is_sliced(kind) => return vec![MESSAGE / 4, MESSAGE, MESSAGE * ranks],
         Path::Network => return vec![MESSAGE / 4, MESSAGE],
     };
+    // The least and the most that is pulled.
+    match (path, kind, ranks) {
+        (Path::Host, Kind::Broadcast, 2) => sizes.extend([32 << 10, 2 << 20]),
+        (Path::Host, Kind::AllGather | Kind::AllToAll, 2) => sizes.extend([32 << 10, 1 << 20]),
+        (Path::Host, Kind::AllToAll, 3..=8) => sizes.extend([128 << 10, (2 << 20) / ranks / 8 * 8]),
+        _ => {}
+    }
     if is_sliced(kind) && ranks > 1 {
         sizes.extend(sizes.clone().iter().map(|size| size * ranks));
         sizes.push(if ranks == 2 { between_two } else { (read_in_a_step / ((ranks - 1) * (ranks - 2)) + 1) * ranks });

@@ -81,8 +81,12 @@ fn connect(
     health.log.info(format_args!(
         "on host {host} of {count} in communicator {communicator:016x}: {near} peers in shared memory, {far} on the network; folds use {isa}"
     ));
+    if shared.pulls() {
+        health.log.info("peers pull this rank's buffers with process_vm_readv, where that saves a copy");
+    }
 
-    let cutter = host::Cutter { hosts, capacity, shared_host: config.shared_memory.then_some(host) };
+    let shared_host = config.shared_memory.then_some(host);
+    let cutter = host::Cutter { hosts, capacity, shared_host, pulls: shared.pulls() };
     let wiring = host::Wiring::new(Arc::clone(&health), Routes { shared, network }, cutter, isa, config.zero_copy);
     Ok((health, Arc::new(host::Executor::new(wiring, Patience { crowded })), monitor))
 }

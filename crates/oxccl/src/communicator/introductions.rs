@@ -18,8 +18,8 @@ use super::siting::{Applicant, Siting, TopologyFile};
 use crate::bootstrap::Meeting;
 use crate::health::{Home, Whereabouts};
 use crate::link::{Adapters, Neighbour};
-use crate::memory::ProcessId;
 use crate::memory::heap::{self, PeerHeap};
+use crate::memory::{self, ProcessId, Remote};
 use crate::net::{self, Directory, Listener, Vantage};
 use crate::{Config, Device, Error, Result};
 
@@ -127,18 +127,20 @@ fn shared_settings(config: &Config) -> Vec<String> {
 
 /// A collective over the ranks of one host, whose first makes the roster and the links.
 fn move_in(host: &mut Meeting, rank: usize, hosts: &Hosts, cores: Vec<usize>, config: &Config) -> Result<Household> {
-    let (local_rank, members, own) = (hosts.local_rank(rank), hosts.members(hosts.of(rank)), ProcessId::current());
+    let (local_rank, members, own) = (hosts.local_rank(rank), hosts.members(hosts.of(rank)), Remote::current());
     let made = (local_rank == 0).then(|| assembly::create_files(hosts, hosts.of(rank), config)).transpose();
     let files = made.as_ref().map(|made| made.iter().flatten().map(AsFd::as_fd).collect()).map_err(Error::clone);
     let (notes, mut files): (Vec<_>, Vec<_>) =
         host.exchange(files.map(|files| ((own, cores), files)))?.into_iter().unzip();
-    let (processes, cores): (Vec<_>, Vec<_>) = notes.into_iter().unzip();
-    let heaps = exchange_heaps(host, local_rank, &processes)?;
+    let (processes, cores): (Vec<Remote>, Vec<_>) = notes.into_iter().unzip();
+    let heaps = exchange_heaps(host, local_rank, &Vec::from_iter(processes.iter().map(|process| process.id)))?;
+    let may_pull = hosts.count() == 1 && config.shared_memory && !heaps.is_empty();
+    let pulls = may_pull && agree_to_pull(host, &processes, config)?;
 
     let lacking = |rank| Error::StartUp { ranks: vec![rank], reason: format!("rank {rank} did not send its memory") };
-    let neighbour = |(process, &rank)| match heaps.get(process) {
-        Some(heap) => Ok(Neighbour::OtherProcess(heap.share())),
-        None if *process == own => Ok(Neighbour::SameProcess),
+    let neighbour = |(process, &rank): (&Remote, _)| match heaps.get(&process.id) {
+        Some(heap) => Ok(Neighbour::OtherProcess(heap.share(), pulls.then_some(*process))),
+        None if process.id == own.id => Ok(Neighbour::SameProcess),
         None => Err(lacking(rank)),
     };
     Ok(Household {
@@ -146,6 +148,15 @@ fn move_in(host: &mut Meeting, rank: usize, hosts: &Hosts, cores: Vec<usize>, co
         neighbours: processes.iter().zip(members).map(neighbour).collect::<Result<_>>()?,
         cores: cores.iter().flatten().collect::<BTreeSet<_>>().len(),
     })
+}
+
+/// Whether the host's ranks read each other's `processes` through the kernel: all may, and half find that quick.
+fn agree_to_pull(host: &mut Meeting, processes: &[Remote], config: &Config) -> Result<bool> {
+    // A filter may punish the system call, so a rank that is told not to pull never makes it.
+    let may = config.zero_copy && config.pull != Some(false) && processes.iter().all(Remote::is_readable);
+    let votes = host.gather(Ok(may.then(|| config.pull == Some(true) || memory::reads_are_quick())))?;
+    let in_favour = votes.iter().filter(|&&vote| vote == Some(true)).count();
+    Ok(!votes.contains(&None) && 2 * in_favour >= votes.len())
 }
 
 /// Exchanges heaps, one for each process. Every rank gets every descriptor, so a process alone sends none.

@@ -33,6 +33,9 @@ pub struct Config {
     pub reproducible: bool,
     /// `OXCCL_ZERO_COPY`: whether peers may read this rank's buffers where they lie.
     pub zero_copy: bool,
+    /// `OXCCL_PULL`: whether processes copy from each other's ordinary buffers where the kernel allows it, in place of
+    /// timing that at start-up.
+    pub pull: Option<bool>,
     /// `OXCCL_GPU_WAIT`: how the GPU waits for peers, in place of the library's choice.
     pub gpu_wait: Option<GpuWait>,
     /// `OXCCL_SIMD`: the instruction set of the folds, in place of the CPU's best.
@@ -167,6 +170,7 @@ impl Default for Config {
             algorithms: Algorithms::default(),
             reproducible: true,
             zero_copy: true,
+            pull: None,
             gpu_wait: None,
             simd: None,
             timeout: None,

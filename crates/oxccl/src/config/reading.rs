@@ -31,6 +31,7 @@ pub(super) fn read(env: &Environment) -> Result<Config> {
         algorithms,
         reproducible: env.choice(&["OXCCL_REPRODUCIBLE"], [("0", false), ("1", true)])?.unwrap_or(true),
         zero_copy: env.choice(&["OXCCL_ZERO_COPY"], [("0", false), ("1", true)])?.unwrap_or(true),
+        pull: env.choice_or_auto("OXCCL_PULL", [("0", false), ("1", true)])?,
         gpu_wait: env.choice_or_auto("OXCCL_GPU_WAIT", waits)?,
         simd: env.choice_or_auto("OXCCL_SIMD", isas)?,
         timeout: env.parse(&["OXCCL_TIMEOUT"], "a number of seconds above 0", seconds)?,

@@ -3,6 +3,7 @@
 
 mod arithmetic;
 mod chunk;
+mod cutter;
 mod lanes;
 mod shortcut;
 mod stall;
@@ -18,11 +19,12 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
+pub(crate) use cutter::Cutter;
 pub(crate) use lanes::Ticket;
 use lanes::{Lanes, Pass};
 use oxccl_plan::{Cut, Plan};
 pub(crate) use window::Window;
-pub(crate) use wiring::{Cutter, Wiring};
+pub(crate) use wiring::Wiring;
 
 use crate::call::Call;
 use crate::health::{Health, Wait, Witness};

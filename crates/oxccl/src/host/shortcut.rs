@@ -33,7 +33,7 @@ impl<'a> Shortcut<'a> {
         let is_one_chunk = wiring.routes.network.is_none() && longest_slice <= wiring.cutter.capacity.message_bytes;
         let can_lend = || [call.input, call.output].iter().any(|&span| wiring.routes.shared.loan(span, None).is_some());
         let fits = is_plain && reads_input_as_it_is && is_even && is_one_chunk;
-        if !fits || (wiring.lends(longest_slice) && can_lend()) {
+        if !fits || (wiring.lends(longest_slice) && (can_lend() || wiring.cutter.is_pulled(call, plan))) {
             return None;
         }
         let signature = Signature::new(call, wiring.health.next_call());

@@ -6,7 +6,7 @@ use oxccl_plan::{Cut, Kind, MAX_STRIPES, Step, bundles};
 use super::chunk::Chunk;
 use super::wiring::Wiring;
 use crate::Result;
-use crate::call::Signature;
+use crate::call::{Signature, Span};
 use crate::health::Record;
 use crate::job::{Job, Lane};
 use crate::link::{Place, Traffic};
@@ -56,6 +56,7 @@ pub(super) struct Task {
     pub(super) fold: Option<Fold>,
     /// How the input and the output are lent, if they are.
     pub(super) loans: (Option<Loan>, Option<Loan>),
+    is_pulled: bool,
     pub(super) stream: bool,
     /// How many of its turns have got somewhere.
     pub(super) moves: u64,
@@ -73,15 +74,19 @@ impl Task {
         let (call, routes) = (&job.call, &wiring.routes);
         let traffic = if job.lane() == Lane::Collectives { Traffic::Collective } else { Traffic::PointToPoint };
         let (longest_slice, in_host_memory) = (job.longest_slice(), job.window.is_none());
-        let loan = |buffer| {
-            Some(routes.shared.loan(buffer, job.lane().peer()))
-                .filter(|near| near.is_some() || routes.network.is_some())
+        let is_pulled = in_host_memory && wiring.cutter.is_pulled(call, &job.plan);
+        let loan = |buffer: Span| {
+            let near = routes.shared.loan(buffer, job.lane().peer());
+            let near = near.or(is_pulled.then_some(Place::Address(buffer.address)));
+            (near.is_some() || routes.network.is_some()).then_some(near)
         };
-        let lends = wiring.lends(longest_slice) && in_host_memory;
+        let (input, output) =
+            if wiring.lends(longest_slice) && in_host_memory { job.loans(loan) } else { (None, None) };
         // Then its lines are in the cache anyway.
         let reads_output = call.in_place && (call.kind.reduces() || call.kind == Kind::AllToAll);
         let touched = call.output.bytes + call.input.bytes.min(call.output.bytes);
         let outgrows_caches = touched >= wiring.per_neighbour(STREAM_BYTES).max(CORE_CACHE_BYTES);
+        let stream = !reads_output && in_host_memory && outgrows_caches;
         let signature = Signature::new(call, number);
         Self {
             signature: if in_host_memory { signature } else { signature.on_gpu() },
@@ -89,8 +94,10 @@ impl Task {
             first_stripe: if in_host_memory { wiring.first_stripe(call, &job.plan, longest_slice) } else { 0 },
             cut: wiring.cutter.cut(&job, !in_host_memory),
             fold: Fold::new(wiring.isa, call.data_type, call.op.operator()),
-            loans: if lends { job.loans(loan) } else { (None, None) },
-            stream: !reads_output && in_host_memory && outgrows_caches,
+            // Neighbours would read a streamed output from memory, but find a slot in the cache.
+            loans: (input, output.filter(|_| !stream || routes.network.is_some())),
+            is_pulled,
+            stream,
             moves: 0,
             longest_slice,
             cursors: std::array::from_fn(|chunk| Cursor { chunk, ..Cursor::default() }),
@@ -126,6 +133,14 @@ impl Task {
         if !unfinished {
             let Some(on) = self.unsettled(wiring) else { return Ok(Advance::Finished) };
             awaited = Some(on);
+        }
+        if self.is_pulled && !moved
+            // SAFETY: the loans that are out are this task's.
+            && let Some(peer) = unsafe { wiring.routes.shared.answer_refusal() }
+        {
+            wiring.health.log.info(format_args!("rank {peer} could not pull from this rank, and now gets slots"));
+            wiring.owe_ring(peer);
+            moved = true;
         }
         self.moves += u64::from(moved);
         if awaited.is_some_and(|on| wiring.health.is_gone(on)) {

@@ -4,39 +4,19 @@ use std::ptr;
 use std::sync::Arc;
 
 use oxccl_fold::{Fold, Isa, Sinks};
-use oxccl_plan::{Capacity, Cut, DataType, Hosts, Kind, Operator, Plan, Step};
+use oxccl_plan::{DataType, Kind, Operator, Plan, Step};
 
 use super::chunk::Part;
+use super::cutter::Cutter;
 use super::stores::{STREAMABLE_BYTES, Stores};
 use crate::call::{Call, Signature};
 use crate::health::Health;
-use crate::job::Job;
 use crate::link::{Bell, NOTICE_BYTES, Port, Routes};
 
 /// Shorter slices are copied: that is quicker than waiting to get a loan back.
 const LEND_BYTES: usize = 4 << 10;
 /// Peers are woken before a step of this size rather than after it.
 const RING_FIRST_BYTES: usize = 8 << 10;
-
-/// What decides how a rank's jobs are cut.
-#[derive(Clone)]
-pub(crate) struct Cutter {
-    pub hosts: Arc<Hosts>,
-    pub capacity: Capacity,
-    /// This rank's host, unless shared memory is off.
-    pub shared_host: Option<usize>,
-}
-
-impl Cutter {
-    #[inline]
-    pub(super) fn cut(&self, job: &Job, windowed: bool) -> Cut {
-        let cut = match job.lane().peer() {
-            None => Cut::collective(self.capacity, job.plan.needs, job.call.data_type),
-            Some(peer) => Cut::point_to_point(self.hosts.ranks(), self.shared_host == Some(self.hosts.of(peer))),
-        };
-        if windowed { cut.windowed(job.plan.slices) } else { cut }
-    }
-}
 
 /// The current bundle's message from one peer.
 #[derive(Clone, Copy)]
@@ -86,7 +66,7 @@ impl Wiring {
     pub(crate) fn new(health: Arc<Health>, routes: Routes, cutter: Cutter, isa: Isa, zero_copy: bool) -> Self {
         let ranks = health.ranks;
         Self {
-            scaled: vec![0; cutter.capacity.message_bytes / 8],
+            scaled: vec![0; cutter.capacity.long_message_bytes / 8],
             neighbours: health.hosts.members(health.hosts.of(health.rank)).len(),
             // The network rings the bells of those that are not near, so they count as owed for good.
             is_owed: (0..ranks).map(|peer| !routes.is_near(peer)).collect(),

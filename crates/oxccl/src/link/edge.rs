@@ -53,7 +53,12 @@ pub(crate) struct Edge {
     released: Line<AtomicU32>,
     /// 1 while the receiver may be reading the sender's own memory.
     borrowing: Line<AtomicU32>,
+    /// 0, until the receiver makes it [`REFUSED`] and the sender then [`ANSWERED`].
+    refusal: Line<AtomicU32>,
 }
+
+const REFUSED: u32 = 1;
+const ANSWERED: u32 = 2;
 
 // SAFETY: `inline` is reached only through raw pointers, whose users follow the protocol.
 unsafe impl Sync for Edge {}
@@ -79,6 +84,33 @@ impl Edge {
     pub(crate) fn is_borrowing(&self) -> bool {
         fence(SeqCst);
         self.borrowing.load(Acquire) != 0
+    }
+
+    /// The receiver cannot reach the data of its next message, and reads no more until the sender has answered.
+    /// `Release` pairs with the `Acquire` of [`Self::has_refused`].
+    pub(crate) fn refuse(&self) {
+        self.refusal.store(REFUSED, Release);
+    }
+
+    pub(crate) fn has_refused(&self) -> bool {
+        self.refusal.load(Acquire) == REFUSED
+    }
+
+    /// Between a refusal and its answer, the sender may change the header at an [outstanding](Sender::outstanding)
+    /// `position`.
+    pub(crate) fn amend(&self, position: usize, change: impl FnOnce(Header) -> Header) {
+        let words = &self.cells[position % DEPTH].header;
+        let header = change(words.each_ref().map(|word| word.load(Relaxed)));
+        words.iter().zip(header).for_each(|(word, value)| word.store(value, Relaxed));
+    }
+
+    /// Publishes the amended messages. `Release` pairs with the `Acquire` of [`Self::is_refusal_answered`].
+    pub(crate) fn answer_refusal(&self) {
+        self.refusal.store(ANSWERED, Release);
+    }
+
+    pub(crate) fn is_refusal_answered(&self) -> bool {
+        self.refusal.load(Acquire) == ANSWERED
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{ptr, slice};
 
 pub(crate) use super::rdma::fuzz::{frames as rdma_frames, set_up as rdma_set_up};
-pub(crate) use super::shared_memory::fuzz::messages as shared_memory;
+pub(crate) use super::shared_memory::fuzz::{messages as shared_memory, notices};
 pub(crate) use super::tcp::fuzz::frames as tcp_frames;
 use super::{Awaited, Incoming};
 use crate::call::Signature;

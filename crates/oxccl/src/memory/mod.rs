@@ -1,4 +1,5 @@
-//! Memory that processes share: unnamed files, their mappings, and the heap behind [`SharedBuffer`].
+//! Memory that processes share: unnamed files, their mappings, the heap behind [`SharedBuffer`], and reads through
+//! the kernel.
 
 mod buffer;
 #[cfg(test)]
@@ -6,7 +7,9 @@ pub(crate) mod child;
 pub(crate) mod heap;
 mod mapping;
 mod process;
+mod remote;
 
 pub use buffer::SharedBuffer;
 pub(crate) use mapping::{Mapping, create_file};
 pub(crate) use process::{ForkGuard, ForkHooks, PerProcess, ProcessId};
+pub(crate) use remote::{Remote, reads_are_quick};

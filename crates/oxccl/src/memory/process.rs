@@ -12,12 +12,17 @@ use serde::{Deserialize, Serialize};
 
 /// Names a process. Unlike a pid, it is not reused and means the same in every namespace.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug, Serialize, Deserialize)]
-pub(crate) struct ProcessId([u8; 16]);
+pub(crate) struct ProcessId(pub(super) [u8; 16]);
 
 impl ProcessId {
     pub(crate) fn current() -> Self {
+        *Self::in_memory()
+    }
+
+    /// The current one, where it stays for as long as the process lives.
+    pub(super) fn in_memory() -> &'static Self {
         static CURRENT: PerProcess<ProcessId> = PerProcess::new();
-        *CURRENT.get_or_insert_with(Self::draw)
+        CURRENT.get_or_insert_with(Self::draw)
     }
 
     fn draw() -> Self {

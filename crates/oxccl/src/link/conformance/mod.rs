@@ -53,7 +53,11 @@ fn health(rank: usize, hosts: Hosts, roster: Roster) -> Arc<Health> {
 }
 
 fn in_shared_memory() -> [Side; 2] {
-    let capacity = Capacity { message_bytes: NETWORK_MESSAGE_BYTES, stripes: MAX_STRIPES };
+    let capacity = Capacity {
+        message_bytes: NETWORK_MESSAGE_BYTES,
+        long_message_bytes: NETWORK_MESSAGE_BYTES,
+        stripes: MAX_STRIPES,
+    };
     let (roster, file) = (Roster::create_file(2, 2).unwrap(), SharedMemory::create_file(2, capacity).unwrap());
     [0, 1].map(|rank| {
         let members = vec![(0, Neighbour::SameProcess), (1, Neighbour::SameProcess)];

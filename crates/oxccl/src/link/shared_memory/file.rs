@@ -15,7 +15,7 @@ use crate::link::Traffic;
 use crate::link::edge::{DEPTH, Edge};
 use crate::memory::{self, Mapping};
 
-const PAGE: usize = 4096;
+pub(super) const PAGE: usize = 4096;
 
 /// Where things lie in the file. The arrays are by traffic.
 #[derive(Clone, Copy)]
@@ -29,7 +29,7 @@ pub(super) struct Layout {
     pub has_gifts: bool,
     notices: usize,
     feeds: usize,
-    first_slot: usize,
+    pub first_slot: usize,
 }
 
 impl Layout {
@@ -41,7 +41,7 @@ impl Layout {
             ranks,
             channels,
             slots: [capacity.stripes * per_stripe, per_stripe],
-            slot_bytes: [capacity.message_bytes, SHORT_MESSAGE_BYTES],
+            slot_bytes: [capacity.long_message_bytes, SHORT_MESSAGE_BYTES],
             has_gifts: capacity.stripes == 1,
             notices,
             feeds,

@@ -6,12 +6,14 @@ use super::{Place, Seat, SharedMemory};
 use crate::call::Span;
 use crate::link::edge::DEPTH;
 use crate::link::{Port, Traffic};
+use crate::memory::Remote;
 use crate::memory::heap::{self, PeerHeap};
 
 /// How a rank's memory can be reached.
 pub(crate) enum Neighbour {
     SameProcess,
-    OtherProcess(PeerHeap),
+    /// Its shared buffers, and its process if the host's ranks [pull](super::pulls).
+    OtherProcess(PeerHeap, Option<Remote>),
 }
 
 impl SharedMemory {
@@ -23,6 +25,11 @@ impl SharedMemory {
             None if self.one_process => Some(Place::Address(buffer.address)),
             _ => heap::offset_of(ptr::with_exposed_provenance(buffer.address), buffer.bytes).map(Place::Heap),
         }
+    }
+
+    /// Whether the host's ranks [pull](super::pulls), which all agree on.
+    pub(crate) fn pulls(&self) -> bool {
+        self.neighbours.iter().any(|neighbour| matches!(neighbour, Neighbour::OtherProcess(_, Some(_))))
     }
 
     /// Tells the peer of `port` whether this rank may be reading a loan of its.
@@ -41,7 +48,7 @@ impl SharedMemory {
 
     fn has_loan_out(&self, seat: Seat) -> bool {
         let ends = &self.ends[seat.index];
-        ends.sender.outstanding().any(|position| ends.held[position % DEPTH].is_loan())
+        ends.sender.outstanding().any(|position| ends.held[position % DEPTH].0.is_loan())
     }
 
     /// A peer, among all or the one given, that has yet to give back a loan of this `traffic`.

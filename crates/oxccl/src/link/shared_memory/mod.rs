@@ -1,6 +1,6 @@
 //! The link between the ranks of a host. A message carries its data, or says where the receiver finds it: in a slot
-//! of the sender's, in a [gift](gifts) or, as a [loan](loans), in the sender's own buffer. A short one for all is a
-//! [notice](notices), or in a [feed](feeds).
+//! of the sender's, in a [gift](gifts) or, as a [loan](loans), in the sender's own buffer, from which the
+//! receiver may have to [pull](pulls) it. A short one for all is a [notice](notices), or in a [feed](feeds).
 
 mod cache;
 mod feeds;
@@ -11,6 +11,7 @@ mod gifts;
 mod loans;
 mod notices;
 mod place;
+mod pulls;
 #[cfg(test)]
 mod tests;
 
@@ -26,6 +27,7 @@ pub(crate) use self::loans::Neighbour;
 pub(crate) use self::notices::NOTICE_BYTES;
 use self::notices::Notices;
 pub(crate) use self::place::Place;
+use self::pulls::Pulls;
 use super::edge::{DEPTH, INLINE_BYTES, Receiver, Sender};
 use super::slots::Slots;
 use super::{Awaited, Incoming, Link, Outgoing, Port, Tenure, Traffic};
@@ -39,11 +41,12 @@ const _: () = assert!(DEPTH >= EDGE_DEPTH && DEPTH == SHARED_EDGE_DEPTH);
 struct Ends {
     sender: Sender,
     receiver: Receiver,
-    /// Where the data of each outstanding message is.
-    held: [Place; DEPTH],
+    /// Where the data of each outstanding message is, and how long.
+    held: [(Place, usize); DEPTH],
     gifts: Gifts,
     /// The gift that the open message is in.
     opened: Option<u8>,
+    pulls: Pulls,
 }
 
 /// A port, by the numbers that the file uses.
@@ -95,10 +98,11 @@ impl SharedMemory {
         let ends = |index| Ends {
             sender: Sender::default(),
             receiver: Receiver::default(),
-            held: [Place::Inline; DEPTH],
+            held: [(Place::Inline, 0); DEPTH],
             // Only the first channel has any, where the index is the peer's local number.
             gifts: Gifts::new(layout.has_gifts && index < layout.ranks, own, index),
             opened: None,
+            pulls: Pulls::default(),
         };
         let file = File::map(file, layout)?;
         // SAFETY: they are kept, and dropped, with the file.
@@ -136,7 +140,7 @@ impl SharedMemory {
     fn acknowledge(&mut self, seat: Seat, released: u32) {
         let ends = &mut self.ends[seat.index];
         for position in ends.sender.acknowledge(released) {
-            if let Place::Slot(slot) = ends.held[position % DEPTH] {
+            if let (Place::Slot(slot), _) = ends.held[position % DEPTH] {
                 self.slots[seat.channel % 2].release(slot);
             }
         }
@@ -183,16 +187,16 @@ impl SharedMemory {
         }
     }
 
-    /// The slot that holds the data of `message`. Several peers can read one, so it may be there already.
+    /// The slot that holds this `data`. Several peers can read one, so it may be there already.
     ///
     /// # Safety
     ///
     /// The data can be read.
-    unsafe fn fill_slot(&mut self, port: Port, message: Outgoing) -> u32 {
+    unsafe fn fill_slot(&mut self, port: Port, data: *const u8, bytes: usize) -> u32 {
         let traffic = port.traffic as usize;
-        if message.data != self.file.slot(port.traffic, self.own, self.given[traffic]) {
+        if data != self.file.slot(port.traffic, self.own, self.given[traffic]) {
             // SAFETY: the caller's promise. The slot is free, and `slot` has checked that it is long enough.
-            unsafe { self.slot(port, message.bytes).copy_from(message.data, message.bytes) };
+            unsafe { self.slot(port, bytes).copy_from(data, bytes) };
         }
         self.slots[traffic].hold(self.given[traffic]);
         self.given[traffic]
@@ -229,7 +233,7 @@ impl Link for SharedMemory {
 
     #[inline(always)]
     unsafe fn post(&mut self, port: Port, message: Outgoing) {
-        let Outgoing { signature, data, bytes, .. } = message;
+        let Outgoing { signature, data, bytes, tenure } = message;
         match port.stripe {
             // SAFETY: the caller's promise.
             Port::NOTICES => return unsafe { self.notices.pin(signature, data, bytes) },
@@ -238,29 +242,30 @@ impl Link for SharedMemory {
             _ => {}
         }
         let seat = self.seat(port);
-        let is_in = |gift| self.file.gift(self.own, seat.local, gift).cast_const() == message.data;
-        let place = match message.tenure {
-            _ if message.bytes <= INLINE_BYTES => Place::Inline,
-            Tenure::Lent(Some(place)) => place,
+        let is_in = |gift| self.file.gift(self.own, seat.local, gift).cast_const() == data;
+        let place = match tenure {
+            _ if bytes <= INLINE_BYTES => Place::Inline,
+            Tenure::Lent(Some(place @ Place::Heap(_))) => place,
+            Tenure::Lent(Some(place)) if !self.ends[seat.index].pulls.is_refused => place,
             _ => match self.ends[seat.index].gifts.give(is_in) {
                 Some(gift) => Place::Gift(gift),
                 // SAFETY: the caller's promise.
-                None => Place::Slot(unsafe { self.fill_slot(port, message) }),
+                None => Place::Slot(unsafe { self.fill_slot(port, data, bytes) }),
             },
         };
         let (ends, edge) = (&mut self.ends[seat.index], self.edges[seat.index].to());
         if place == Place::Inline {
             // SAFETY: there is room, so the cell is ours, and the data is short enough for it.
-            unsafe { ends.sender.inline(edge).copy_from_nonoverlapping(message.data, message.bytes) };
+            unsafe { ends.sender.inline(edge).copy_from_nonoverlapping(data, bytes) };
         }
-        ends.held[ends.sender.outstanding().end % DEPTH] = place;
-        let (Signature { number, count, terms }, (tag, value)) = (message.signature, place.encode());
-        ends.sender.post(edge, [number, count, terms | tag << 56, value], &ends.receiver);
+        ends.held[ends.sender.outstanding().end % DEPTH] = (place, bytes);
+        ends.sender.post(edge, place.header(signature), &ends.receiver);
     }
 
     #[inline]
-    unsafe fn has_message(&mut self, port: Port, _: &Awaited) -> bool {
-        self.has_arrived(port)
+    unsafe fn has_message(&mut self, port: Port, awaited: &Awaited) -> bool {
+        // SAFETY: the caller's promise.
+        self.has_arrived(port) && (port.stripe >= Port::NOTICES || unsafe { self.pull(self.seat(port), awaited) })
     }
 
     #[inline(always)]
@@ -273,8 +278,9 @@ impl Link for SharedMemory {
             _ => {}
         }
         let Seat { local, index, .. } = self.seat(port);
-        let ([number, count, terms, value], inline) = self.ends[index].receiver.open(self.edges[index].from());
-        let incoming = Place::decode(terms >> 56, value).and_then(|place| {
+        let (header, inline) = self.ends[index].receiver.open(self.edges[index].from());
+        let (signature, place) = Place::of_header(header);
+        let incoming = place.and_then(|place| {
             let data = match (place, &mut self.neighbours[local]) {
                 (Place::Inline, _) if bytes <= INLINE_BYTES => inline,
                 (Place::Slot(slot), _) if (slot as usize) < self.file.layout.slots[port.traffic as usize] => {
@@ -284,14 +290,15 @@ impl Link for SharedMemory {
                     self.ends[index].opened = Some(gift);
                     self.file.gift(self.own, local, gift)
                 }
-                (Place::Heap(offset), Neighbour::OtherProcess(heap)) => heap.resolve(offset, bytes)?,
+                (Place::Heap(offset), Neighbour::OtherProcess(heap, _)) => heap.resolve(offset, bytes)?,
                 (Place::Heap(offset), Neighbour::SameProcess) => heap::address_of(offset, bytes)?,
                 (Place::Address(address), Neighbour::SameProcess) => ptr::with_exposed_provenance(address),
+                (Place::Address(_), _) => ptr::with_exposed_provenance(self.ends[index].pulls.landed?),
                 _ => return None,
             };
             Some(Incoming { data, is_lent: place.is_loan() })
         });
-        (Signature { number, count, terms: terms & ((1 << 56) - 1) }, incoming)
+        (signature, incoming)
     }
 
     #[inline(always)]
@@ -306,6 +313,7 @@ impl Link for SharedMemory {
         if let Some(gift) = ends.opened.take() {
             ends.gifts.take(gift);
         }
+        ends.pulls.landed = None;
         ends.receiver.release(self.edges[index].from());
     }
 

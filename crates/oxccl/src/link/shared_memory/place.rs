@@ -1,5 +1,11 @@
 //! How a message in shared memory says where its data is.
 
+use crate::call::Signature;
+use crate::link::edge::Header;
+
+/// A header has the kind of place above the signature's terms.
+const TAG_SHIFT: u32 = 56;
+
 /// Where a message's data is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Place {
@@ -11,7 +17,7 @@ pub(crate) enum Place {
     Gift(u8),
     /// Lent, at an offset into the sender's heap of shared buffers.
     Heap(u64),
-    /// Lent, at an address in the process that both ranks are in.
+    /// Lent, at an address in the sender's process. A receiver in another has to [pull](super::pulls) it.
     Address(usize),
 }
 
@@ -29,24 +35,30 @@ impl Place {
         }
     }
 
-    pub(super) fn encode(self) -> (u64, u64) {
-        match self {
+    /// That of a message with this `signature` whose data is here.
+    #[inline]
+    pub(super) fn header(self, Signature { number, count, terms }: Signature) -> Header {
+        let (tag, value): (u64, _) = match self {
             Self::Inline => (0, 0),
             Self::Slot(slot) => (1, slot.into()),
             Self::Heap(offset) => (2, offset),
             Self::Address(address) => (3, address as u64),
             Self::Gift(gift) => (4, gift.into()),
-        }
+        };
+        [number, count, terms | tag << TAG_SHIFT, value]
     }
 
-    pub(super) fn decode(tag: u64, value: u64) -> Option<Self> {
-        match tag {
+    /// What a header says, which may be no place at all.
+    #[inline]
+    pub(super) fn of_header([number, count, terms, value]: Header) -> (Signature, Option<Self>) {
+        let place = match terms >> TAG_SHIFT {
             0 => Some(Self::Inline),
             1 => value.try_into().ok().map(Self::Slot),
             2 => Some(Self::Heap(value)),
             3 => value.try_into().ok().map(Self::Address),
             4 => value.try_into().ok().map(Self::Gift),
             _ => None,
-        }
+        };
+        (Signature { number, count, terms: terms % (1 << TAG_SHIFT) }, place)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{HashSet, VecDeque};
 use std::os::fd::AsFd;
 use std::slice;
 
-use oxccl_plan::{Capacity, SHORT_MESSAGE_BYTES};
+use oxccl_plan::{Capacity, Hosts};
 
 use super::feeds::{FEED_DEPTH, RECEIPT_PERIOD};
 use super::gifts::GIFTS;
@@ -16,7 +16,7 @@ use crate::link::{Link, Outgoing, Port, Tenure, Traffic};
 const BYTES: usize = 1000;
 
 fn links(ranks: usize) -> Vec<SharedMemory> {
-    let capacity = Capacity { message_bytes: SHORT_MESSAGE_BYTES, stripes: 1 };
+    let capacity = Capacity::new(&Hosts::single(ranks), true);
     let file = SharedMemory::create_file(ranks, capacity).unwrap();
     let members = || (0..ranks).map(|rank| (rank, Neighbour::SameProcess)).collect();
     (0..ranks).map(|rank| SharedMemory::new(file.as_fd(), capacity, (rank, ranks), members()).unwrap()).collect()
@@ -89,9 +89,9 @@ fn a_gift_that_the_peer_cannot_have_is_unreadable() {
     // Rank 0 starts with gifts 0 and 1, and sends have none.
     let cases = [(Traffic::Collective, 0), (Traffic::Collective, GIFTS as u8), (Traffic::PointToPoint, 2)];
     for (traffic, gift) in cases {
-        let (link, port, (tag, value)) =
-            (&mut links(2)[0], Port { peer: 1, traffic, stripe: 0 }, Place::Gift(gift).encode());
-        Sender::default().post(link.file.edge(port.channel(), 1, 0), [0, 0, tag << 56, value], &Receiver::default());
+        let (link, port) = (&mut links(2)[0], Port { peer: 1, traffic, stripe: 0 });
+        let header = Place::Gift(gift).header(Signature { number: 0, count: 0, terms: 0 });
+        Sender::default().post(link.file.edge(port.channel(), 1, 0), header, &Receiver::default());
         assert!(link.has_arrived(port));
         assert!(link.open(port, BYTES).1.is_none(), "{traffic:?} {gift}");
     }

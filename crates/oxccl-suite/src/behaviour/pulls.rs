@@ -1,0 +1,92 @@
+//! Processes that copy from each other's ordinary buffers keep every promise, also once the kernel forbids that.
+
+use std::thread;
+
+use oxccl::{Communicator, DataType, Error, Kind, LogLevel};
+
+use super::{LONG, List, broadcast_from_rank_1, scenarios};
+use crate::case::Case;
+use crate::harness::Layout::{Mixed, Processes};
+use crate::harness::{Fault, Rank, Transcript, forbid_access_to_other_processes};
+
+const REFUSAL: &str = "could not pull";
+
+pub fn add_to(list: &mut List) {
+    let refusals = scenarios![slots_take_over_if_one_rank_may_no_longer_pull, slots_take_over_if_no_rank_may];
+    list.add_for_host(&[Processes(2), Processes(3), Mixed(&[2, 1])], refusals);
+    list.add_for_host(&[Processes(2)], scenarios![one_rank_can_rule_pulls_out, what_a_dead_rank_had_lent_is_not_taken]);
+}
+
+/// `None` where the kernel allows no pulls.
+fn join(rank: &Rank) -> Option<(Communicator, Transcript)> {
+    let mut config = rank.config();
+    (config.pull, config.log_level) = (Some(true), LogLevel::Info);
+    let (log, comm) = (Transcript::of(&mut config), rank.try_join(&config).unwrap());
+    if log.with("process_vm_readv").is_empty() {
+        eprintln!("skipped: processes may not read each other here");
+        return None;
+    }
+    Some((comm, log))
+}
+
+/// Every call that is pulled, with as many pieces as that can have.
+fn run_pulled_calls(rank: &Rank, comm: &Communicator) {
+    for (seed, kind) in (0..).zip([Kind::Broadcast, Kind::AllGather, Kind::AllToAll].repeat(2)) {
+        let count = if kind == Kind::Broadcast { 5 * LONG } else { LONG };
+        rank.stage(Case::collective(kind, DataType::F32, rank.ranks, count).seeded(seed)).assert_runs(comm);
+    }
+}
+
+/// Whether this rank has been refused, once the ranks that are `forbidden` to have tried to pull.
+fn is_refused(rank: &Rank, forbidden: bool) -> Option<bool> {
+    let (comm, log) = join(rank)?;
+    run_pulled_calls(rank, &comm);
+    assert_eq!(log.with(REFUSAL), [""; 0]);
+    if forbidden {
+        forbid_access_to_other_processes();
+    }
+    run_pulled_calls(rank, &comm);
+    assert_eq!(comm.check(), Ok(()));
+    Some(!log.with(REFUSAL).is_empty())
+}
+
+fn slots_take_over_if_one_rank_may_no_longer_pull(rank: &Rank) {
+    let is_last = rank.rank == rank.ranks - 1;
+    assert_ne!(is_refused(rank, is_last), Some(is_last));
+}
+
+/// Each rank then awaits a message while another awaits its answer.
+fn slots_take_over_if_no_rank_may(rank: &Rank) {
+    assert_ne!(is_refused(rank, true), Some(false));
+}
+
+/// A pull would be refused, and that would be logged.
+fn one_rank_can_rule_pulls_out(rank: &Rank) {
+    for (pull, zero_copy) in [(false, true), (true, false)] {
+        let mut config = rank.config();
+        config.log_level = LogLevel::Info;
+        (config.pull, config.zero_copy) = if rank.rank == 0 { (Some(pull), zero_copy) } else { (Some(true), true) };
+        let (log, comm) = (Transcript::of(&mut config), rank.try_join(&config).unwrap());
+        thread::scope(|threads| {
+            threads.spawn(|| {
+                forbid_access_to_other_processes();
+                run_pulled_calls(rank, &comm);
+            });
+        });
+        assert_eq!(log.with("pull"), [""; 0]);
+    }
+}
+
+fn what_a_dead_rank_had_lent_is_not_taken(rank: &Rank) {
+    let Some((comm, _)) = join(rank) else { return };
+    let staged = rank.stage(broadcast_from_rank_1());
+    if rank.rank == 1 {
+        return super::start_then(&staged, &comm, |has_ended| {
+            assert!(!has_ended());
+            rank.inflict(Fault::Kill, &[1]);
+        });
+    }
+    rank.meet();
+    let outcome = staged.run(&comm);
+    assert!(matches!(outcome, Err(Error::Gone { rank: 1, .. })), "{outcome:?}");
+}
