@@ -49,6 +49,18 @@ struct Header {
     }
 };
 
+// For straight-line code: polls for the message after so many `received` at this `own` end. If it comes with this
+// `signature` and lies in its sender's scratch, at an offset of at most `last`, gives that offset.
+__device__ __forceinline__ bool await_slot(const Edge& own, u32 received, Signature signature, u32 last, u32 tries,
+                                           u64& offset) {
+    const Header expected = Header::of(received + 1, signature, 0);
+    Header found;
+    do found = Header::load(own.inbox[received % EDGE_DEPTH]);
+    while (!found.is_of(received + 1) && --tries != 0);
+    offset = found.where ^ expected.where;
+    return found.is_like(expected) && offset <= last;
+}
+
 // Where the data of each peer's current message is, and in which window.
 __shared__ const char* incoming[MAX_RANKS];
 __shared__ u8 incoming_window[MAX_RANKS];

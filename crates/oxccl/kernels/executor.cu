@@ -14,7 +14,7 @@ __device__ __forceinline__ Outcome wait_for_releases() {
     return wait(has_edge(stripe.lane) && role() == SENDER, [] { return has_outstanding_at_most(0); });
 }
 
-// Where streams wait, tasks divide a stripe's room into slots of two sizes. Before it is divided anew, it must be
+// Where streams wait, tasks divide a stripe's room into slots of different sizes. Before it is divided anew, it must be
 // empty.
 __device__ __forceinline__ Outcome divide_slots() {
     u32& slot_bytes = seat_of(stripe.lane, stripe.index).slot_bytes;

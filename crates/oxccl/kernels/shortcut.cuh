@@ -61,14 +61,9 @@ __device__ __forceinline__ u32 by_slots(const Lane& lane, const Task& task, cons
     if (is_peer) {
         fence(scope_of(lane));
         Header::of(sent + 1, signature, slot).store(far.inbox[sent % EDGE_DEPTH]);
-        const Header expected = Header::of(received + 1, signature, 0);
-        do {
-            const Header found = Header::load(own.inbox[received % EDGE_DEPTH]);
-            const u64 at = found.where ^ expected.where;
-            stuck = !found.is_like(expected) || at > scratch_bytes - bytes;
-            source = far_scratch + at;
-            if (found.is_of(received + 1)) break;
-        } while (stuck && --tries != 0);
+        u64 at;
+        stuck = !await_slot(own, received, signature, scratch_bytes - bytes, tries, at);
+        source = far_scratch + at;
     } else if (takes_notes() && blockIdx.x == 0) {
         // This warp is idle while the first one waits.
         const u32 own_turn = head.turns + 1;

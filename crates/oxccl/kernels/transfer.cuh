@@ -27,12 +27,8 @@ __device__ __forceinline__ bool transfer(const Lane& lane, u32 index, const Task
             while ((stuck = count - load_acquire(&own.released) >= EDGE_DEPTH) && --tries != 0) {}
             moves[0] = {step.input + offset, {lane.scratch + slot, nullptr}, bytes};
         } else {
-            const Header expected = Header::of(count + 1, signature, 0);
-            Header found;
-            do found = Header::load(own.inbox[count % EDGE_DEPTH]);
-            while (!found.is_of(count + 1) && --tries != 0);
-            const u64 at = found.where ^ expected.where;
-            stuck = !found.is_like(expected) || at > scratch_bytes - bytes;
+            u64 at;
+            stuck = !await_slot(own, count, signature, scratch_bytes - bytes, tries, at);
             moves[0] = {far_scratch + at, {step.output + offset, nullptr}, bytes};
         }
         stuck |= failed;
