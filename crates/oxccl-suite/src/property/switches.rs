@@ -41,6 +41,10 @@ pub fn switches(path: Path, kind: Kind, ranks: usize) -> Vec<usize> {
         Path::Network if is_sliced(kind) => return vec![MESSAGE / 4, MESSAGE, MESSAGE * ranks],
         Path::Network => return vec![MESSAGE / 4, MESSAGE],
     };
+    // The most that a notice holds of a rank's shares.
+    if path == Path::Host && ranks > 2 && matches!(kind, Kind::AllToAll | Kind::ReduceScatter) {
+        sizes.push(2048 / ranks / 8 * 8);
+    }
     // The least and the most that is pulled.
     match (path, kind, ranks) {
         (Path::Host, Kind::Broadcast, 2) => sizes.extend([32 << 10, 2 << 20]),

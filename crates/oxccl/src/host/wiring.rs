@@ -11,7 +11,7 @@ use super::cutter::Cutter;
 use super::stores::{STREAMABLE_BYTES, Stores};
 use crate::call::{Call, Signature};
 use crate::health::Health;
-use crate::link::{Bell, NOTICE_BYTES, Port, Routes};
+use crate::link::{Bell, NOTICE_BYTES, Port, Routes, shared_bytes};
 
 /// Shorter slices are copied: that is quicker than waiting to get a loan back.
 const LEND_BYTES: usize = 4 << 10;
@@ -126,15 +126,18 @@ impl Wiring {
     /// `bytes`.
     #[inline]
     pub(super) fn first_stripe(&self, call: &Call, plan: &Plan, bytes: usize) -> usize {
-        match bytes <= NOTICE_BYTES && self.routes.network.is_none() {
-            true if plan.is_one_hop && call.kind == Kind::Broadcast => Port::FEED,
-            // Between two ranks they would be slower than the edge.
-            true if plan.is_exchange && self.health.ranks > 2 => Port::NOTICES,
+        let deals = plan.is_one_hop && matches!(call.kind, Kind::AllToAll | Kind::ReduceScatter);
+        match self.health.ranks {
+            _ if bytes > NOTICE_BYTES || self.routes.network.is_some() => 0,
+            _ if plan.is_one_hop && call.kind == Kind::Broadcast => Port::FEED,
+            // Between two ranks, notices would be slower than the edge.
+            3.. if plan.is_exchange => Port::NOTICES,
+            ranks @ 3.. if deals && shared_bytes(ranks, bytes) <= NOTICE_BYTES => Port::SHARES,
             _ => 0,
         }
     }
 
-    /// All that [`Self::first_stripe`] may give.
+    /// Where a message may lie. Shares are in the notices.
     pub(super) fn first_stripes(&self) -> &'static [usize] {
         if self.routes.network.is_none() { &[0, Port::NOTICES, Port::FEED] } else { &[0] }
     }

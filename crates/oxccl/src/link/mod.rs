@@ -24,7 +24,7 @@ pub(crate) use edge::{INLINE_BYTES, Line};
 use oxccl_plan::MAX_STRIPES;
 pub(crate) use rdma::{Adapters, Card, Rdma};
 pub(crate) use routes::Routes;
-pub(crate) use shared_memory::{NOTICE_BYTES, Neighbour, Place, SharedMemory};
+pub(crate) use shared_memory::{NOTICE_BYTES, Neighbour, Place, SharedMemory, shared_bytes};
 pub(crate) use tcp::Tcp;
 pub(crate) use waiting::{Patience, Waiting};
 
@@ -58,8 +58,11 @@ impl Port {
     /// The stripe that stands for a host's notices, where one post reaches all. Only a call that sends one message to
     /// every rank of the host, and reads one from each, may use it.
     pub(crate) const NOTICES: usize = MAX_STRIPES + 1;
-    /// The same for a call in which one rank sends one message to all others, and nothing else travels.
-    pub(crate) const FEED: usize = MAX_STRIPES + 2;
+    /// The same, but each peer gets a message of its own, and all are equally long. They must fit in one notice, each
+    /// rounded up to 8 bytes, with room for the sender's too.
+    pub(crate) const SHARES: usize = MAX_STRIPES + 2;
+    /// That for a call in which one rank sends one message to all others, and nothing else travels.
+    pub(crate) const FEED: usize = MAX_STRIPES + 3;
 
     /// Its number among those with its peer, the same at both ends.
     pub(crate) fn channel(self) -> usize {

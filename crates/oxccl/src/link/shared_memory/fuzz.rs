@@ -68,13 +68,13 @@ pub(crate) fn notices(mut input: Input) -> bool {
     let (pages, mut accepted) = (Mapping::new(file.as_fd(), 0, links[0].file.layout.first_slot, true).unwrap(), false);
     for _ in 0..input.below(64) {
         let (rank, expectation) = (input.below(2), Expectation::draw(&mut input));
-        let stripe = [Port::NOTICES, Port::FEED][input.below(2)];
+        let stripe = [Port::NOTICES, Port::SHARES, Port::FEED][input.below(3)];
         let (link, port) = (&mut links[rank], Port { peer: 1 - rank, traffic: Traffic::Collective, stripe });
         match input.below(3) {
             0 if link.has_room(port) => {
                 let ([number, count, terms, _], data) = (expectation.header(&mut input), [0; NOTICE_BYTES]);
                 let (signature, bytes) =
-                    (Signature { number, count, terms }, expectation.awaited.bytes.min(data.len()));
+                    (Signature { number, count, terms }, expectation.awaited.bytes.min(NOTICE_BYTES / 2));
                 // SAFETY: the data is that long.
                 unsafe { link.post(port, Outgoing { signature, data: data.as_ptr(), bytes, tenure: Tenure::Passing }) };
             }

@@ -24,8 +24,8 @@ use self::feeds::Feeds;
 use self::file::{Edges, File, Layout};
 use self::gifts::Gifts;
 pub(crate) use self::loans::Neighbour;
-pub(crate) use self::notices::NOTICE_BYTES;
 use self::notices::Notices;
+pub(crate) use self::notices::{NOTICE_BYTES, shared_bytes};
 pub(crate) use self::place::Place;
 use self::pulls::Pulls;
 use super::edge::{DEPTH, INLINE_BYTES, Receiver, Sender};
@@ -155,7 +155,7 @@ impl SharedMemory {
     #[inline(always)]
     pub(crate) fn has_arrived(&mut self, port: Port) -> bool {
         match port.stripe {
-            Port::NOTICES => return self.notices.has_come(self.locals[port.peer]),
+            Port::NOTICES | Port::SHARES => return self.notices.has_come(self.locals[port.peer]),
             Port::FEED => return self.feeds.has_come(self.locals[port.peer]),
             _ => {}
         }
@@ -167,7 +167,7 @@ impl SharedMemory {
     /// Like [`Link::slot`], for a message that goes to no other port.
     #[inline]
     pub(crate) fn slot_for_one(&mut self, port: Port, bytes: usize) -> *mut u8 {
-        if port.stripe == Port::FEED {
+        if port.stripe >= Port::NOTICES {
             return self.slot(port, bytes);
         }
         assert!(bytes <= self.file.layout.slot_bytes[port.traffic as usize]);
@@ -207,7 +207,7 @@ impl Link for SharedMemory {
     #[inline(always)]
     fn has_room(&mut self, port: Port) -> bool {
         match port.stripe {
-            Port::NOTICES => return true,
+            Port::NOTICES | Port::SHARES => return true,
             Port::FEED => return self.feeds.has_room(self.locals[port.peer]),
             _ => {}
         }
@@ -222,6 +222,7 @@ impl Link for SharedMemory {
     fn slot(&mut self, port: Port, bytes: usize) -> *mut u8 {
         match port.stripe {
             Port::NOTICES => return self.notices.blank(bytes),
+            Port::SHARES => return self.notices.blank_share(self.locals[port.peer], bytes),
             Port::FEED => return self.feeds.notices.blank(bytes),
             _ => {}
         }
@@ -237,6 +238,8 @@ impl Link for SharedMemory {
         match port.stripe {
             // SAFETY: the caller's promise.
             Port::NOTICES => return unsafe { self.notices.pin(signature, data, bytes) },
+            // SAFETY: likewise.
+            Port::SHARES => return unsafe { self.notices.add_share(signature, self.locals[port.peer], data, bytes) },
             // SAFETY: likewise.
             Port::FEED => return unsafe { self.feeds.notices.pin(signature, data, bytes) },
             _ => {}
@@ -274,6 +277,7 @@ impl Link for SharedMemory {
             |(signature, data): (_, Option<_>)| (signature, data.map(|data| Incoming { data, is_lent: false }));
         match port.stripe {
             Port::NOTICES => return pinned(self.notices.read(self.locals[port.peer], bytes)),
+            Port::SHARES => return pinned(self.notices.read_share(self.locals[port.peer], bytes)),
             Port::FEED => return pinned(self.feeds.read(self.locals[port.peer], bytes)),
             _ => {}
         }
@@ -304,7 +308,7 @@ impl Link for SharedMemory {
     #[inline(always)]
     fn release(&mut self, port: Port) {
         match port.stripe {
-            Port::NOTICES => return self.notices.pass(self.locals[port.peer]),
+            Port::NOTICES | Port::SHARES => return self.notices.pass(self.locals[port.peer]),
             Port::FEED => return self.feeds.pass(self.locals[port.peer]),
             _ => {}
         }

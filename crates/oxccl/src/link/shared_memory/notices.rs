@@ -1,5 +1,5 @@
 //! Short messages that one rank writes and all others read. A rank then writes a few cache lines once, where edges
-//! would have it write them once for every peer.
+//! would have it write them once for every peer. A notice may also hold a *share* for each rank, who reads only that.
 //!
 //! Nothing here says when a notice has been read. In a call in which every rank pins one and reads everyone's, a rank
 //! that has read all of one round knows that all have read the round before. Other calls use [feeds](super::feeds).
@@ -14,6 +14,25 @@ use crate::call::Signature;
 
 /// The most data in a notice.
 pub(crate) const NOTICE_BYTES: usize = 2048;
+
+/// The room that so many `shares` of so many `bytes` take in a notice.
+#[inline]
+pub(crate) fn shared_bytes(shares: usize, bytes: usize) -> usize {
+    shares * bytes.next_multiple_of(8)
+}
+
+/// Copies `data` unless it was built in its `place`.
+///
+/// # Safety
+///
+/// Both have so many `bytes`.
+#[inline]
+unsafe fn fill(place: *mut u8, data: *const u8, bytes: usize) {
+    if data != place.cast_const() {
+        // SAFETY: the caller's promise.
+        unsafe { place.copy_from(data, bytes) };
+    }
+}
 
 /// All zeros is none. It has a page to itself, which keeps the readers' prefetchers from taking the next one's lines.
 #[repr(C, align(4096))]
@@ -33,6 +52,8 @@ pub(super) struct Notices<const ROUNDS: usize = 4> {
     rounds: Vec<u64>,
     /// The call that its last one was for.
     last_call: Option<u64>,
+    /// How many shares its next one has so far.
+    shares: usize,
 }
 
 // SAFETY: `of_all` stands for a shared reference, and the data is reached only through raw pointers.
@@ -46,7 +67,7 @@ impl<const ROUNDS: usize> Notices<ROUNDS> {
     /// The page at `start` begins [`Self::BYTES_PER_RANK`] for each of the `ranks`, which outlive this.
     pub(super) unsafe fn new(start: NonNull<u8>, own: usize, ranks: usize) -> Self {
         let of_all = NonNull::slice_from_raw_parts(start.cast(), ranks);
-        Self { of_all, own, rounds: vec![0; ranks], last_call: None }
+        Self { of_all, own, rounds: vec![0; ranks], last_call: None, shares: 0 }
     }
 
     #[inline]
@@ -73,11 +94,36 @@ impl<const ROUNDS: usize> Notices<ROUNDS> {
         if self.last_call.replace(signature.number) == Some(signature.number) {
             return;
         }
-        let (notice, blank) = (self.next(self.own), self.blank(bytes));
-        if data != blank.cast_const() {
-            // SAFETY: the caller's promise, and nobody reads the blank notice.
-            unsafe { blank.copy_from(data, bytes) };
+        // SAFETY: the caller's promise, and nobody reads the blank notice.
+        unsafe { fill(self.blank(bytes), data, bytes) };
+        self.publish(signature, bytes);
+    }
+
+    /// Where to build the share of `reader` in this rank's next notice.
+    #[inline]
+    pub(super) fn blank_share(&self, reader: usize, bytes: usize) -> *mut u8 {
+        self.blank(shared_bytes(self.rounds.len(), bytes)).wrapping_add(shared_bytes(reader, bytes))
+    }
+
+    /// Adds the share of `reader`, and shows the notice once it has those of all others.
+    ///
+    /// # Safety
+    ///
+    /// `data` has so many `bytes`.
+    #[inline]
+    pub(super) unsafe fn add_share(&mut self, signature: Signature, reader: usize, data: *const u8, bytes: usize) {
+        // SAFETY: as in `pin`.
+        unsafe { fill(self.blank_share(reader, bytes), data, bytes) };
+        self.shares += 1;
+        if self.shares == self.rounds.len() - 1 {
+            self.shares = 0;
+            self.publish(signature, shared_bytes(self.rounds.len(), bytes));
         }
+    }
+
+    #[inline]
+    fn publish(&mut self, signature: Signature, bytes: usize) {
+        let notice = self.next(self.own);
         let Signature { number, count, terms } = signature;
         notice.signature.iter().zip([number, count, terms]).for_each(|(word, value)| word.store(value, Relaxed));
         notice.stamp.store(self.rounds[self.own] + 1, Release);
@@ -94,9 +140,22 @@ impl<const ROUNDS: usize> Notices<ROUNDS> {
     /// The notice that [has come](Self::has_come), with its data unless that cannot be `bytes` long.
     #[inline]
     pub(super) fn read(&self, rank: usize, bytes: usize) -> (Signature, Option<*const u8>) {
+        self.read_at(rank, 0, bytes)
+    }
+
+    /// The same for this rank's share of it.
+    #[inline]
+    pub(super) fn read_share(&self, rank: usize, bytes: usize) -> (Signature, Option<*const u8>) {
+        let (signature, data) = self.read_at(rank, shared_bytes(self.own, bytes), bytes);
+        (signature, data.inspect(|&data| oxccl_fold::prefetch::for_reading(data)))
+    }
+
+    #[inline]
+    fn read_at(&self, rank: usize, offset: usize, bytes: usize) -> (Signature, Option<*const u8>) {
         let notice = self.next(rank);
         let [number, count, terms] = notice.signature.each_ref().map(|word| word.load(Relaxed));
-        let data = (bytes <= NOTICE_BYTES).then(|| notice.data.get().cast_const().cast());
+        let data =
+            (offset + bytes <= NOTICE_BYTES).then(|| notice.data.get().cast::<u8>().wrapping_add(offset).cast_const());
         (Signature { number, count, terms }, data.inspect(|&data| cache::fetch(data, bytes)))
     }
 
