@@ -18,8 +18,9 @@ constexpr u32 IN_FLIGHT = 8;
 
 // Accesses are written in PTX because the compiler cannot tell that pointers taken from shared memory are global, and
 // so that it never picks the read-only cache, which an acquire leaves stale.
+// What is loaded is seldom needed again, so it leaves the cache first, and slots that are yet to be read stay there.
 #ifndef LOAD
-#define LOAD "ld.global"
+#define LOAD "ld.global.cs"
 #endif
 
 // Loads a vector if it is `present`, without a branch, and otherwise gives `filler` in each word. An undefined vector
@@ -33,14 +34,23 @@ __device__ __forceinline__ Vector load_vector_if(bool present, const char* from,
     return v;
 }
 
+// A store that is FINAL, as one to an output is, also leaves the cache first.
+template <bool FINAL = false>
 __device__ __forceinline__ void store_vector_if(bool wanted, char* to, Vector v) {
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p st.global.v4.u32 [%0], {%1, %2, %3, %4}; }"
-                 :
-                 : "l"(to), "r"(v.word[0]), "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3]), "r"(u32(wanted))
-                 : "memory");
+#define STORE(instruction)                                                                                   \
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p " instruction ".v4.u32 [%0], {%1, %2, %3, %4}; }" \
+                 :                                                                                           \
+                 : "l"(to), "r"(v.word[0]), "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3]), "r"(u32(wanted)) \
+                 : "memory")
+    if constexpr (FINAL) STORE("st.global.cs");
+    else STORE("st.global");
+#undef STORE
 }
 
-__device__ __forceinline__ void store_vector(char* to, Vector v) { store_vector_if(true, to, v); }
+template <bool FINAL = false>
+__device__ __forceinline__ void store_vector(char* to, Vector v) {
+    store_vector_if<FINAL>(true, to, v);
+}
 
 // Loads 1, 2, 4 or 8 bytes into the low end of the result.
 __device__ __forceinline__ u64 load_bytes(const char* from, u32 bytes) {
@@ -74,6 +84,7 @@ struct Copy {
     const char* source;
     Sinks sinks;
     u32 bytes;
+    bool is_final;  // No peer is about to read the first sink. None ever reads the second.
 };
 
 namespace copying {
@@ -83,6 +94,14 @@ constexpr u32 WARPS = THREADS / WARP;
 // A warp moves a row with one instruction, and a piece in one trip to memory.
 constexpr u32 ROW = WARP * VECTOR;
 constexpr u32 PIECE = IN_FLIGHT * ROW;
+
+template <bool FINAL>
+__device__ __forceinline__ void store_rows(char* sink, u32 at, u32 end, const Vector (&rows)[IN_FLIGHT]) {
+#pragma unroll
+    for (u32 row = 0; row < IN_FLIGHT; ++row) {
+        store_vector_if<FINAL>(at + row * ROW < end, sink + at + row * ROW, rows[row]);
+    }
+}
 
 // One warp copies every WARPS-th piece, from the one at byte `start`. All addresses are aligned to vectors.
 __device__ __forceinline__ void aligned_pieces(Copy job, u32 start, u32 lane) {
@@ -97,14 +116,9 @@ __device__ __forceinline__ void aligned_pieces(Copy job, u32 start, u32 lane) {
         for (u32 row = 0; row < IN_FLIGHT; ++row) {
             rows[row] = load_vector_if(at + row * ROW < end, job.source + at + row * ROW);
         }
-        const auto store = [&](char* sink) {
-#pragma unroll
-            for (u32 row = 0; row < IN_FLIGHT; ++row) {
-                store_vector_if(at + row * ROW < end, sink + at + row * ROW, rows[row]);
-            }
-        };
-        store(job.sinks.first);
-        if (job.sinks.second) store(job.sinks.second);
+        if (job.is_final) store_rows<true>(job.sinks.first, at, end, rows);
+        else store_rows<false>(job.sinks.first, at, end, rows);
+        if (job.sinks.second) store_rows<true>(job.sinks.second, at, end, rows);
     }
     if (in_tail) store_bytes(job.sinks.first + end + lane, 1, tail);
     if (in_tail && job.sinks.second) store_bytes(job.sinks.second + end + lane, 1, tail);

@@ -122,7 +122,7 @@ __device__ __forceinline__ void with_summed_format(DataType type, Visit visit) {
 template <u32 WIDTH>
 __device__ __forceinline__ void store_sum(Sinks sinks, u32, u32 at, Vector sum) {
     store_vector(sinks.first + at, sum);
-    if (sinks.second) store_vector(sinks.second + at, sum);
+    if (sinks.second) store_vector<true>(sinks.second + at, sum);
 }
 
 // To `count` sinks that are listed in shared memory.

@@ -79,7 +79,8 @@ __device__ __forceinline__ Copy prepare(const Step& step) {
     char* output = step.flags & WRITES_OUTPUT ? output_of(step) : nullptr;
     const char* source = step.flags & READS_INPUT ? input_of(step) : message_to(step);
     const bool copies = (slot || output) && !(step.flags & (FOLDS | SCALES));
-    return {source, {slot ? slot : output, slot ? output : nullptr}, copies ? bytes(step) * step.width : 0};
+    return {source, {slot ? slot : output, slot ? output : nullptr}, copies ? bytes(step) * step.width : 0,
+            step.peers[SENDER] == 0};
 }
 
 __device__ __forceinline__ const char* folded_input(const Step& step) {
