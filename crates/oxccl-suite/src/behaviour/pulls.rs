@@ -29,11 +29,12 @@ fn join(rank: &Rank) -> Option<(Communicator, Transcript)> {
     Some((comm, log))
 }
 
-/// Every call that is pulled, with as many pieces as that can have.
+/// Every call that is pulled, in one piece and in several.
 fn run_pulled_calls(rank: &Rank, comm: &Communicator) {
-    for (seed, kind) in (0..).zip([Kind::Broadcast, Kind::AllGather, Kind::AllToAll].repeat(2)) {
-        let count = if kind == Kind::Broadcast { 5 * LONG } else { LONG };
-        rank.stage(Case::collective(kind, DataType::F32, rank.ranks, count).seeded(seed)).assert_runs(comm);
+    for count in [4 * LONG, LONG] {
+        for kind in [Kind::Broadcast, Kind::AllGather, Kind::AllToAll] {
+            rank.stage(Case::collective(kind, DataType::F32, rank.ranks, count).seeded(count as u64)).assert_runs(comm);
+        }
     }
 }
 

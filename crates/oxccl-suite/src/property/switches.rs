@@ -42,15 +42,12 @@ pub fn switches(path: Path, kind: Kind, ranks: usize) -> Vec<usize> {
         Path::Network => return vec![MESSAGE / 4, MESSAGE],
     };
     // The most that a notice holds of a rank's shares.
-    if path == Path::Host && ranks > 2 && matches!(kind, Kind::AllToAll | Kind::ReduceScatter) {
-        sizes.push(2048 / ranks / 8 * 8);
+    if path == Path::Host && ranks > 1 && matches!(kind, Kind::AllToAll | Kind::ReduceScatter) {
+        sizes.push(2048 / (ranks - 1) / 8 * 8);
     }
-    // The least and the most that is pulled.
-    match (path, kind, ranks) {
-        (Path::Host, Kind::Broadcast, 2) => sizes.extend([32 << 10, 2 << 20]),
-        (Path::Host, Kind::AllGather | Kind::AllToAll, 2) => sizes.extend([32 << 10, 1 << 20]),
-        (Path::Host, Kind::AllToAll, 3..=8) => sizes.extend([128 << 10, (2 << 20) / ranks / 8 * 8]),
-        _ => {}
+    // Pulled, and one piece of that.
+    if path == Path::Host && ranks == 2 && matches!(kind, Kind::Broadcast | Kind::AllGather | Kind::AllToAll) {
+        sizes.extend([32 << 10, 1 << 20]);
     }
     if is_sliced(kind) && ranks > 1 {
         sizes.extend(sizes.clone().iter().map(|size| size * ranks));

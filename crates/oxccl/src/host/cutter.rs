@@ -11,9 +11,11 @@ use crate::job::Job;
 const LONG_SLICE_BYTES: usize = 1 << 20;
 const LONG_PIECE_BYTES: usize = 256 << 10;
 /// A system call costs more than the second copy of a shorter slice: between two ranks, and among more.
-const PULLED_SLICE_BYTES: [usize; 2] = [32 << 10, 128 << 10];
-/// The kernel writes through the caches, so slots are quicker for an output that outgrows them.
-const PULLED_OUTPUT_BYTES: usize = 2 << 20;
+const PULLED_SLICE_BYTES: [usize; 2] = [32 << 10, 64 << 10];
+/// The kernel writes through the caches, so slots are quicker once the ranks' outputs together outgrow those.
+const PULLED_OUTPUTS_BYTES: usize = 16 << 20;
+/// The root of a broadcast has nothing else to do, and past a core's cache it had better fetch the data for its peer.
+const PULLED_BROADCAST_BYTES: usize = 1 << 20;
 
 /// What decides how a rank's jobs are cut.
 #[derive(Clone)]
@@ -53,11 +55,14 @@ impl Cutter {
     /// each slice has one reader, since readers that pin the same pages hold each other up.
     #[inline]
     pub(super) fn is_pulled(&self, call: &Call, plan: &Plan) -> bool {
-        let is_pair = self.hosts.ranks() == 2;
-        self.pulls
-            && call.count_bytes() >= PULLED_SLICE_BYTES[usize::from(!is_pair)]
-            && call.output.bytes <= PULLED_OUTPUT_BYTES
-            && plan.is_one_hop
-            && (call.kind == Kind::AllToAll || (is_pair && matches!(call.kind, Kind::AllGather | Kind::Broadcast)))
+        let (ranks, bytes) = (self.hosts.ranks(), call.count_bytes());
+        let fits_caches = call.output.bytes.saturating_mul(ranks) <= PULLED_OUTPUTS_BYTES;
+        let pays = match call.kind {
+            Kind::AllToAll => fits_caches,
+            Kind::AllGather => ranks == 2 && fits_caches,
+            Kind::Broadcast => ranks == 2 && bytes <= PULLED_BROADCAST_BYTES,
+            _ => false,
+        };
+        self.pulls && plan.is_one_hop && bytes >= PULLED_SLICE_BYTES[usize::from(ranks > 2)] && pays
     }
 }

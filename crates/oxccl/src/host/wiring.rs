@@ -127,12 +127,10 @@ impl Wiring {
     #[inline]
     pub(super) fn first_stripe(&self, call: &Call, plan: &Plan, bytes: usize) -> usize {
         let deals = plan.is_one_hop && matches!(call.kind, Kind::AllToAll | Kind::ReduceScatter);
-        match self.health.ranks {
-            _ if bytes > NOTICE_BYTES || self.routes.network.is_some() => 0,
-            _ if plan.is_one_hop && call.kind == Kind::Broadcast => Port::FEED,
-            // Between two ranks, notices would be slower than the edge.
-            3.. if plan.is_exchange => Port::NOTICES,
-            ranks @ 3.. if deals && shared_bytes(ranks, bytes) <= NOTICE_BYTES => Port::SHARES,
+        match bytes <= NOTICE_BYTES && self.routes.network.is_none() {
+            true if plan.is_one_hop && call.kind == Kind::Broadcast => Port::FEED,
+            true if plan.is_exchange => Port::NOTICES,
+            true if deals && shared_bytes(self.health.ranks - 1, bytes) <= NOTICE_BYTES => Port::SHARES,
             _ => 0,
         }
     }

@@ -58,8 +58,8 @@ impl Port {
     /// The stripe that stands for a host's notices, where one post reaches all. Only a call that sends one message to
     /// every rank of the host, and reads one from each, may use it.
     pub(crate) const NOTICES: usize = MAX_STRIPES + 1;
-    /// The same, but each peer gets a message of its own, and all are equally long. They must fit in one notice, each
-    /// rounded up to 8 bytes, with room for the sender's too.
+    /// The same, but each peer gets a message of its own, and all are equally long. They must [fit](shared_bytes)
+    /// in one notice.
     pub(crate) const SHARES: usize = MAX_STRIPES + 2;
     /// That for a call in which one rank sends one message to all others, and nothing else travels.
     pub(crate) const FEED: usize = MAX_STRIPES + 3;

@@ -7,12 +7,13 @@ use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::notices::{NOTICE_BYTES, Notices};
-use crate::call::Signature;
+use super::notices::Notices;
 
 const ROUNDS: usize = 32;
-/// How many notices may be unread. The place after them is claimed meanwhile.
-pub(super) const FEED_DEPTH: u64 = ROUNDS as u64 - 1;
+/// Readers that have caught up poll the next notice, and would take its lines back.
+const AHEAD: usize = 2;
+/// How many notices may be unread. The places after them are claimed meanwhile.
+pub(super) const FEED_DEPTH: u64 = (ROUNDS - 1 - AHEAD) as u64;
 /// A reader shows its count whenever that is a multiple of this.
 pub(super) const RECEIPT_PERIOD: u64 = 8;
 /// Counts in a pair of cache lines, which is the least that a reader has to itself.
@@ -20,16 +21,12 @@ const COUNTS_PER_LINE: usize = 16;
 
 /// One rank's view of its host's feeds. Ranks go by their local numbers.
 pub(super) struct Feeds {
-    pub notices: Notices<ROUNDS>,
+    pub notices: Notices<ROUNDS, AHEAD>,
     /// A row for each reader, with a count for each writer.
     receipts: NonNull<[AtomicU64]>,
     own: usize,
     /// What each rank was last seen to have read of this one's feed.
     read: Vec<u64>,
-    /// Whether the current notice had to be waited for. If not, its writer is ahead.
-    was_late: bool,
-    /// The next notice is likely to be as long as the last.
-    last_bytes: usize,
 }
 
 // SAFETY: `receipts` stands for a shared reference.
@@ -54,7 +51,7 @@ impl Feeds {
         let (notices, receipts) =
             unsafe { (Notices::new(start, own, ranks), start.add(ranks * Notices::<ROUNDS>::BYTES_PER_RANK)) };
         let receipts = NonNull::slice_from_raw_parts(receipts.cast(), ranks * Self::row(ranks));
-        Self { notices, receipts, own, read: vec![0; ranks], was_late: false, last_bytes: 0 }
+        Self { notices, receipts, own, read: vec![0; ranks] }
     }
 
     #[inline]
@@ -75,20 +72,6 @@ impl Feeds {
         pinned.wrapping_sub(self.read[reader]) < FEED_DEPTH
     }
 
-    #[inline]
-    pub(super) fn has_come(&mut self, writer: usize) -> bool {
-        let has_come = self.notices.has_come(writer);
-        self.was_late |= !has_come;
-        has_come
-    }
-
-    /// As [`Notices::read`].
-    #[inline]
-    pub(super) fn read(&mut self, writer: usize, bytes: usize) -> (Signature, Option<*const u8>) {
-        self.last_bytes = bytes.min(NOTICE_BYTES);
-        self.notices.read(writer, bytes)
-    }
-
     /// Is done with the notice that has come.
     #[inline]
     pub(super) fn pass(&mut self, writer: usize) {
@@ -96,10 +79,6 @@ impl Feeds {
         let count = self.notices.count(writer);
         if count.is_multiple_of(RECEIPT_PERIOD) {
             self.receipt(self.own, writer).store(count, Release);
-        }
-        // Lines that the writer has yet to fill would only be taken from it.
-        if !std::mem::take(&mut self.was_late) {
-            self.notices.look_ahead(writer, self.last_bytes);
         }
     }
 }

@@ -74,7 +74,7 @@ pub(crate) fn notices(mut input: Input) -> bool {
             0 if link.has_room(port) => {
                 let ([number, count, terms, _], data) = (expectation.header(&mut input), [0; NOTICE_BYTES]);
                 let (signature, bytes) =
-                    (Signature { number, count, terms }, expectation.awaited.bytes.min(NOTICE_BYTES / 2));
+                    (Signature { number, count, terms }, expectation.awaited.bytes.min(data.len()));
                 // SAFETY: the data is that long.
                 unsafe { link.post(port, Outgoing { signature, data: data.as_ptr(), bytes, tenure: Tenure::Passing }) };
             }

@@ -156,7 +156,7 @@ impl SharedMemory {
     pub(crate) fn has_arrived(&mut self, port: Port) -> bool {
         match port.stripe {
             Port::NOTICES | Port::SHARES => return self.notices.has_come(self.locals[port.peer]),
-            Port::FEED => return self.feeds.has_come(self.locals[port.peer]),
+            Port::FEED => return self.feeds.notices.has_come(self.locals[port.peer]),
             _ => {}
         }
         let seat = self.seat(port);
@@ -278,7 +278,7 @@ impl Link for SharedMemory {
         match port.stripe {
             Port::NOTICES => return pinned(self.notices.read(self.locals[port.peer], bytes)),
             Port::SHARES => return pinned(self.notices.read_share(self.locals[port.peer], bytes)),
-            Port::FEED => return pinned(self.feeds.read(self.locals[port.peer], bytes)),
+            Port::FEED => return pinned(self.feeds.notices.read(self.locals[port.peer], bytes)),
             _ => {}
         }
         let Seat { local, index, .. } = self.seat(port);

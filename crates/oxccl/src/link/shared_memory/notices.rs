@@ -1,5 +1,5 @@
 //! Short messages that one rank writes and all others read. A rank then writes a few cache lines once, where edges
-//! would have it write them once for every peer. A notice may also hold a *share* for each rank, who reads only that.
+//! would have it write them once for every peer. A notice may also hold a *share* for each peer, who reads only that.
 //!
 //! Nothing here says when a notice has been read. In a call in which every rank pins one and reads everyone's, a rank
 //! that has read all of one round knows that all have read the round before. Other calls use [feeds](super::feeds).
@@ -19,6 +19,11 @@ pub(crate) const NOTICE_BYTES: usize = 2048;
 #[inline]
 pub(crate) fn shared_bytes(shares: usize, bytes: usize) -> usize {
     shares * bytes.next_multiple_of(8)
+}
+
+#[inline]
+fn share_offset(writer: usize, reader: usize, bytes: usize) -> usize {
+    shared_bytes(reader - usize::from(reader > writer), bytes)
 }
 
 /// Copies `data` unless it was built in its `place`.
@@ -44,8 +49,9 @@ struct Notice {
 }
 
 /// One rank's view of its host's notices. Ranks go by their local numbers, and each has so many `ROUNDS` of them. It
-/// needs one that may still be read, one to write, and one whose lines it claims meanwhile.
-pub(super) struct Notices<const ROUNDS: usize = 4> {
+/// needs one that may still be read, one to write, and one whose lines it claims meanwhile. That one is so many `AHEAD` of
+/// the next: where no reader polls yet, the stamp's line can be claimed too.
+pub(super) struct Notices<const ROUNDS: usize = 4, const AHEAD: usize = 0> {
     of_all: NonNull<[[Notice; ROUNDS]]>,
     own: usize,
     /// How many of each rank's notices this rank is done with, or for itself, has pinned.
@@ -57,9 +63,9 @@ pub(super) struct Notices<const ROUNDS: usize = 4> {
 }
 
 // SAFETY: `of_all` stands for a shared reference, and the data is reached only through raw pointers.
-unsafe impl<const ROUNDS: usize> Send for Notices<ROUNDS> {}
+unsafe impl<const ROUNDS: usize, const AHEAD: usize> Send for Notices<ROUNDS, AHEAD> {}
 
-impl<const ROUNDS: usize> Notices<ROUNDS> {
+impl<const ROUNDS: usize, const AHEAD: usize> Notices<ROUNDS, AHEAD> {
     pub(super) const BYTES_PER_RANK: usize = size_of::<[Notice; ROUNDS]>();
 
     /// # Safety
@@ -72,9 +78,19 @@ impl<const ROUNDS: usize> Notices<ROUNDS> {
 
     #[inline]
     fn next(&self, rank: usize) -> &Notice {
+        self.later(rank, 0)
+    }
+
+    #[inline]
+    fn later(&self, rank: usize, rounds: usize) -> &Notice {
         // SAFETY: by the promise made to `new`. Any contents are valid, and what peers write is atomic or in a cell.
         let of_all = unsafe { self.of_all.as_ref() };
-        &of_all[rank][self.rounds[rank] as usize % ROUNDS]
+        &of_all[rank][(self.rounds[rank] as usize + rounds) % ROUNDS]
+    }
+
+    #[inline]
+    fn peers(&self) -> usize {
+        self.rounds.len() - 1
     }
 
     /// Where to build this rank's next notice, of so many `bytes`.
@@ -102,7 +118,7 @@ impl<const ROUNDS: usize> Notices<ROUNDS> {
     /// Where to build the share of `reader` in this rank's next notice.
     #[inline]
     pub(super) fn blank_share(&self, reader: usize, bytes: usize) -> *mut u8 {
-        self.blank(shared_bytes(self.rounds.len(), bytes)).wrapping_add(shared_bytes(reader, bytes))
+        self.blank(shared_bytes(self.peers(), bytes)).wrapping_add(share_offset(self.own, reader, bytes))
     }
 
     /// Adds the share of `reader`, and shows the notice once it has those of all others.
@@ -115,9 +131,9 @@ impl<const ROUNDS: usize> Notices<ROUNDS> {
         // SAFETY: as in `pin`.
         unsafe { fill(self.blank_share(reader, bytes), data, bytes) };
         self.shares += 1;
-        if self.shares == self.rounds.len() - 1 {
+        if self.shares == self.peers() {
             self.shares = 0;
-            self.publish(signature, shared_bytes(self.rounds.len(), bytes));
+            self.publish(signature, shared_bytes(self.peers(), bytes));
         }
     }
 
@@ -128,8 +144,12 @@ impl<const ROUNDS: usize> Notices<ROUNDS> {
         notice.signature.iter().zip([number, count, terms]).for_each(|(word, value)| word.store(value, Relaxed));
         notice.stamp.store(self.rounds[self.own] + 1, Release);
         self.rounds[self.own] += 1;
-        // The next call is likely to be as long.
-        cache::claim(self.blank(bytes), bytes);
+        // Later calls are likely to be as long.
+        let later = self.later(self.own, AHEAD);
+        if AHEAD > 0 {
+            oxccl_fold::prefetch::for_writing(std::ptr::from_ref(later).cast());
+        }
+        cache::claim(later.data.get().cast(), bytes);
     }
 
     #[inline]
@@ -146,7 +166,7 @@ impl<const ROUNDS: usize> Notices<ROUNDS> {
     /// The same for this rank's share of it.
     #[inline]
     pub(super) fn read_share(&self, rank: usize, bytes: usize) -> (Signature, Option<*const u8>) {
-        let (signature, data) = self.read_at(rank, shared_bytes(self.own, bytes), bytes);
+        let (signature, data) = self.read_at(rank, share_offset(rank, self.own, bytes), bytes);
         (signature, data.inspect(|&data| oxccl_fold::prefetch::for_reading(data)))
     }
 
@@ -157,14 +177,6 @@ impl<const ROUNDS: usize> Notices<ROUNDS> {
         let data =
             (offset + bytes <= NOTICE_BYTES).then(|| notice.data.get().cast::<u8>().wrapping_add(offset).cast_const());
         (Signature { number, count, terms }, data.inspect(|&data| cache::fetch(data, bytes)))
-    }
-
-    /// Starts to fetch the next notice of `rank`, in case it has so many `bytes`.
-    #[inline]
-    pub(super) fn look_ahead(&self, rank: usize, bytes: usize) {
-        let notice = self.next(rank);
-        oxccl_fold::prefetch::for_reading(std::ptr::from_ref(notice).cast());
-        cache::fetch(notice.data.get().cast(), bytes);
     }
 
     /// How many notices of `rank` this rank is done with, or for itself, has pinned.
