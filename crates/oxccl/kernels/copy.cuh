@@ -18,33 +18,40 @@ constexpr u32 IN_FLIGHT = 8;
 
 // Accesses are written in PTX because the compiler cannot tell that pointers taken from shared memory are global, and
 // so that it never picks the read-only cache, which an acquire leaves stale.
-// What is loaded is seldom needed again, so it leaves the cache first, and slots that are yet to be read stay there.
 #ifndef LOAD
-#define LOAD "ld.global.cs"
+#define LOAD "ld.global"
+#define FINAL_LOAD "ld.global.cs"
 #endif
 
 // Loads a vector if it is `present`, without a branch, and otherwise gives `filler` in each word. An undefined vector
 // would seem cheaper, but it ties up its registers from the start of the kernel.
+//
+// What a FINAL load has read leaves the cache first, so that slots which are yet to be read stay there.
+template <bool FINAL = true>
 __device__ __forceinline__ Vector load_vector_if(bool present, const char* from, u32 filler = 0) {
     Vector v = {filler, filler, filler, filler};
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p " LOAD ".v4.u32 {%0, %1, %2, %3}, [%4]; }"
-                 : "+r"(v.word[0]), "+r"(v.word[1]), "+r"(v.word[2]), "+r"(v.word[3])
-                 : "l"(from), "r"(u32(present))
-                 : "memory");
+#define LOAD_WITH(instruction)                                                                               \
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p " instruction ".v4.u32 {%0, %1, %2, %3}, [%4]; }" \
+                 : "+r"(v.word[0]), "+r"(v.word[1]), "+r"(v.word[2]), "+r"(v.word[3])                        \
+                 : "l"(from), "r"(u32(present))                                                              \
+                 : "memory")
+    if constexpr (FINAL) LOAD_WITH(FINAL_LOAD);
+    else LOAD_WITH(LOAD);
+#undef LOAD_WITH
     return v;
 }
 
 // A store that is FINAL, as one to an output is, also leaves the cache first.
 template <bool FINAL = false>
 __device__ __forceinline__ void store_vector_if(bool wanted, char* to, Vector v) {
-#define STORE(instruction)                                                                                   \
+#define STORE_WITH(instruction)                                                                              \
     asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p " instruction ".v4.u32 [%0], {%1, %2, %3, %4}; }" \
                  :                                                                                           \
                  : "l"(to), "r"(v.word[0]), "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3]), "r"(u32(wanted)) \
                  : "memory")
-    if constexpr (FINAL) STORE("st.global.cs");
-    else STORE("st.global");
-#undef STORE
+    if constexpr (FINAL) STORE_WITH("st.global.cs");
+    else STORE_WITH("st.global");
+#undef STORE_WITH
 }
 
 template <bool FINAL = false>

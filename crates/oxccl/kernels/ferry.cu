@@ -5,6 +5,7 @@
 
 // The CPU rewrites the slots while the kernel runs, and cannot reach the GPU's caches. These loads pass them all by.
 #define LOAD "ld.volatile.global"
+#define FINAL_LOAD LOAD
 
 #include "copy.cuh"
 #include "ferry_abi.cuh"

@@ -65,7 +65,7 @@ __device__ __forceinline__ Vector vector_of(Make make) {
 
 // Loads a thread's vectors from IN_FLIGHT / WIDTH rows of up to WIDTH sources, and puts those of one row together.
 // `at` is below `end`. What lies past `end` or `count` is made of `filler`.
-template <u32 WIDTH>
+template <u32 WIDTH, bool FINAL = true>
 __device__ __forceinline__ void load_rows(Vector (&vectors)[IN_FLIGHT], const char* const* sources, u32 count, u32 at,
                                           u32 end, u32 filler = 0) {
 #pragma unroll
@@ -73,7 +73,7 @@ __device__ __forceinline__ void load_rows(Vector (&vectors)[IN_FLIGHT], const ch
         const u32 row = i / WIDTH, source = i % WIDTH;
         const bool present = source < count && (row == 0 || at + row * ROW < end);
         const char* const from = source < count ? sources[source] : nullptr;
-        vectors[i] = load_vector_if(present, from + at + row * ROW, filler);
+        vectors[i] = load_vector_if<FINAL>(present, from + at + row * ROW, filler);
     }
 }
 
@@ -133,6 +133,12 @@ __device__ __forceinline__ void store_sum(char* const* sinks, u32 count, u32 at,
     for (u32 i = 0; i < WIDTH; ++i) store_vector_if(i < count, sinks[i] + at, sum);
 }
 
+// A fold into a list of sinks has no slots to keep in the cache, and final loads would only slow it.
+template <class To>
+constexpr bool USES_SLOTS = false;
+template <>
+constexpr bool USES_SLOTS<Sinks> = true;
+
 // Sums more than WIDTH / 2 and at most WIDTH sources of floats, and multiplies by `factor`.
 template <class F, u32 WIDTH, class To>
 __device__ __noinline__ void sum_vectors(const char* const* sources, u32 count, To sinks, Span span, float factor) {
@@ -142,7 +148,7 @@ __device__ __noinline__ void sum_vectors(const char* const* sources, u32 count, 
 #pragma unroll 1
     for (u32 at = span.begin + threadIdx.x * VECTOR; at < span.end; at += ROWS * ROW) {
         Vector vectors[IN_FLIGHT];
-        load_rows<WIDTH>(vectors, sources, count, at, span.end, ZEROS<F>);
+        load_rows<WIDTH, USES_SLOTS<To>>(vectors, sources, count, at, span.end, ZEROS<F>);
 #pragma unroll
         for (u32 row = 0; row < ROWS; ++row) {
             if (at + row * ROW >= span.end) return;
