@@ -12,8 +12,6 @@ from programs import NCCL, OXCCL, Bench, Run
 from ratios import figure, markdown
 from workloads import GRAPH, MANY_QUEUES, MIB
 
-# The first is past the caches already.
-SMALL, LARGE = 100 * MIB, 1000 * MIB
 # Runs a command, and prints the most memory that any of its processes held.
 PEAK = """import json, resource, subprocess, sys
 code = subprocess.call(sys.argv[1:])
@@ -83,10 +81,11 @@ def gpu_start(bench: Bench) -> Iterator[Reading]:
         yield Reading(f"ncclCommInitRank, {ranks} {kind}, ms", ours, "NCCL", theirs, 0.5)
 
 
-def growth(measure: Callable[[Bench, int], tuple[float, int]], bench: Bench) -> Iterator[Reading]:
-    (short, little), (long, much) = (measure(bench, size) for size in (SMALL, LARGE))
-    yield Reading("2 ranks, 1000 MiB, µs", long, "100 MiB", short, 11)
-    yield Reading("a rank's memory beside its buffers, MiB", much / MIB, "100 MiB", little / MIB, 1.1)
+def growth(measure: Callable[[Bench, int], tuple[float, int]], mib: int, bench: Bench) -> Iterator[Reading]:
+    """The inputs alone must outgrow the caches at so many `mib`."""
+    (short, little), (long, much) = (measure(bench, size * MIB) for size in (mib, 10 * mib))
+    yield Reading(f"2 ranks, {10 * mib} MiB, µs", long, f"{mib} MiB", short, 11)
+    yield Reading("a rank's memory beside its buffers, MiB", much / MIB, f"{mib} MiB", little / MIB, 1.1)
 
 
 def cpu_cost(bench: Bench, size: int) -> tuple[float, int]:
@@ -102,11 +101,11 @@ def gpu_cost(bench: Bench, size: int) -> tuple[float, int]:
 BUDGETS: dict[str, Callable[[Bench], Iterator[Reading]]] = {
     "cpu-narrow": partial(narrow_types, 128 * MIB, 2, ()),
     "cpu-start": cpu_start,
-    "cpu-growth": partial(growth, cpu_cost),
+    "cpu-growth": partial(growth, cpu_cost, 250),
     "gpu-copy": copy_rate,
     "gpu-narrow": partial(narrow_types, 256 * MIB, 2, GRAPH),
     "gpu-start": gpu_start,
-    "gpu-growth": partial(growth, gpu_cost),
+    "gpu-growth": partial(growth, gpu_cost, 100),
 }
 
 

@@ -23,7 +23,7 @@ pub struct Options {
     /// Show the job of this process: one of its ranks, alive or not, or its launcher
     #[arg(short, long, value_name = "P", value_parser = clap::value_parser!(u32).range(1..))]
     pid: Option<u32>,
-    /// Show every job, communicator and rank, and sum none up
+    /// Show every job, communicator and rank, and merge no rows
     #[arg(short, long)]
     all: bool,
     /// Print all that is known, as one object a line for each job

@@ -79,7 +79,7 @@ fn connect(
     let network = network.map(link).transpose()?;
     let (far, count) = (ranks - 1 - near, hosts.count());
     health.log.info(format_args!(
-        "on host {host} of {count} in communicator {communicator:016x}: {near} peers in shared memory, {far} on the network; folds use {isa}"
+        "on host {host} of {count} in communicator {communicator:016x}; peers: {near} in shared memory, {far} on the network; folds use {isa}"
     ));
     if shared.pulls() {
         health.log.info("peers pull this rank's buffers with process_vm_readv, where that saves a copy");

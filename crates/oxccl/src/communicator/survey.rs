@@ -2,7 +2,7 @@
 //!
 //! Nothing that a host can read about itself says what lies between it and its peers, or how busy that is.
 
-use std::sync::mpsc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -39,8 +39,10 @@ impl Survey<'_> {
             let thread =
                 thread::Builder::new().spawn_scoped(scope, measure).map_err(Error::system("start a thread"))?;
             let cost = loop {
-                if let Ok(cost) = outcome.recv_timeout(WATCH_PERIOD) {
-                    break cost;
+                match outcome.recv_timeout(WATCH_PERIOD) {
+                    Ok(cost) => break cost,
+                    Err(RecvTimeoutError::Timeout) => {}
+                    Err(cause) => break Err(Error::System { action: "measure the network", cause: cause.to_string() }),
                 }
                 let reason = || format!("the network could not be measured within {timeout:?}: a rank does not answer");
                 let in_time = start.elapsed() < timeout;

@@ -78,7 +78,7 @@ impl Verdict {
             }
             Self::Unreadable { rank, reader } => among(&[rank, reader]).then_some(Error::Unreadable { rank, reader }),
             Self::Launch { rank } => {
-                Some(Error::Cuda(format!("rank {rank} could not launch a call; its log says why")))
+                among(&[rank]).then(|| Error::Cuda(format!("rank {rank} could not launch a call; its log says why")))
             }
             Self::Unreachable { rank, caller, reason } => {
                 let error = Error::Unreachable { rank, caller: (caller != rank).then_some(caller), reason };
