@@ -68,8 +68,9 @@ impl Drop for OwnedChannel {
 pub enum Completion {
     /// The write with this ID, and all before it, are in the peer's memory.
     Written(u64),
-    /// A peer's write with this notice, and all before it, are in this process's memory.
-    Notice(u32),
+    /// A peer's write with this *immediate*, the 32 bits that it carries beside its data, and all before it, are in this
+    /// process's memory.
+    Immediate(u32),
 }
 
 /// Where the completions of one queue pair gather.
@@ -100,7 +101,7 @@ impl CompletionQueue {
             (..0, _) => Err(Error::Call { function: "ibv_poll_cq", errno: libc::EIO }),
             (0, _) => Ok(None),
             (_, IBV_WC_SUCCESS) if entry.opcode & IBV_WC_RECV == 0 => Ok(Some(Completion::Written(entry.wr_id))),
-            (_, IBV_WC_SUCCESS) => Ok(Some(Completion::Notice(u32::from_be(entry.imm_data)))),
+            (_, IBV_WC_SUCCESS) => Ok(Some(Completion::Immediate(u32::from_be(entry.imm_data)))),
             (_, status) => {
                 // SAFETY: the function takes any number, and returns a static string.
                 let text = unsafe { string((self.device().verbs().ibv_wc_status_str)(status)) };

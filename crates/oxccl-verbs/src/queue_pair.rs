@@ -23,8 +23,8 @@ const NUMBER_MASK: u32 = (1 << 24) - 1;
 pub struct Depths {
     /// Writes.
     pub writes: u8,
-    /// Receives, each of which takes one of the peer's notices.
-    pub notices: u8,
+    /// Receives, each of which takes one of the peer's immediates.
+    pub immediates: u8,
 }
 
 /// What the other end must know to connect to a queue pair.
@@ -51,7 +51,7 @@ pub struct Write<'a> {
     /// Where it goes.
     pub to: Remote,
     /// What the peer's completion says. Without one, the peer gets no completion.
-    pub notice: Option<u32>,
+    pub immediate: Option<u32>,
     /// What our completion says.
     pub id: u64,
 }
@@ -67,13 +67,13 @@ pub struct QueuePair {
 impl QueuePair {
     /// A queue pair on the port of the channel's device at `address`. It takes receives, but no writes yet.
     pub fn new(channel: &Channel, address: Address, depths: Depths) -> Result<Self> {
-        let completions = CompletionQueue::new(channel, u16::from(depths.writes) + u16::from(depths.notices))?;
+        let completions = CompletionQueue::new(channel, u16::from(depths.writes) + u16::from(depths.immediates))?;
         let create = |inline| {
             let mut wanted = ibv_qp_init_attr {
                 send_cq: completions.raw(),
                 recv_cq: completions.raw(),
                 max_send_wr: depths.writes.into(),
-                max_recv_wr: depths.notices.into(),
+                max_recv_wr: depths.immediates.into(),
                 max_send_sge: 1,
                 max_recv_sge: 1,
                 max_inline_data: inline,
@@ -159,8 +159,8 @@ impl QueuePair {
         })
     }
 
-    /// Makes room for one more of the peer's notices.
-    pub fn expect_notice(&self) -> Result<()> {
+    /// Makes room for one more of the peer's immediates.
+    pub fn expect_immediate(&self) -> Result<()> {
         let (mut request, mut refused) = (zeroed::<ibv_recv_wr>(), ptr::null_mut());
         // SAFETY: the queue pair and its context live, and the request names no memory.
         unsafe {
@@ -189,9 +189,9 @@ impl QueuePair {
             sg_list: &raw mut piece,
             // Some devices read a length of 0 as 2 GiB.
             num_sge: (length > 0).into(),
-            opcode: if write.notice.is_some() { IBV_WR_RDMA_WRITE_WITH_IMM } else { IBV_WR_RDMA_WRITE },
+            opcode: if write.immediate.is_some() { IBV_WR_RDMA_WRITE_WITH_IMM } else { IBV_WR_RDMA_WRITE },
             send_flags: flags | IBV_SEND_SIGNALED,
-            imm_data: write.notice.unwrap_or(0).to_be(),
+            imm_data: write.immediate.unwrap_or(0).to_be(),
             remote_addr,
             rkey,
             ..zeroed()

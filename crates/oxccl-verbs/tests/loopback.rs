@@ -30,7 +30,7 @@ impl Connection {
     fn new() -> Result<Self> {
         let (device, address) = first_port().expect("an active port");
         let channel = Channel::new(&device)?;
-        let pair = || QueuePair::new(&channel, address, Depths { writes: 4, notices: 4 });
+        let pair = || QueuePair::new(&channel, address, Depths { writes: 4, immediates: 4 });
         let (sender, receiver) = (pair()?, pair()?);
         sender.connect(&receiver.endpoint(), 18)?;
         receiver.connect(&sender.endpoint(), 18)?;
@@ -54,9 +54,9 @@ impl Connection {
 
     /// Writes `payload` to the start of the target, and returns what is there once the receiver has heard of it.
     fn carry(&self, payload: Payload) -> Result<Vec<u8>> {
-        self.receiver.expect_notice()?;
-        self.sender.write(Write { payload, to: self.target.remote(), notice: Some(0x0102_0304), id: 9 })?;
-        assert_eq!(self.next(&self.receiver)?, Completion::Notice(0x0102_0304));
+        self.receiver.expect_immediate()?;
+        self.sender.write(Write { payload, to: self.target.remote(), immediate: Some(0x0102_0304), id: 9 })?;
+        assert_eq!(self.next(&self.receiver)?, Completion::Immediate(0x0102_0304));
         assert_eq!(self.next(&self.sender)?, Completion::Written(9));
         // SAFETY: the memory has this length, and no write is under way.
         Ok(unsafe { slice::from_raw_parts(self.target.memory().start(), BYTES) }.to_vec())
@@ -71,7 +71,7 @@ impl Connection {
     }
 }
 
-fn registered_inline_and_empty_writes_arrive_with_their_notices() -> Result<()> {
+fn registered_inline_and_empty_writes_arrive_with_their_immediates() -> Result<()> {
     let connection = Connection::new()?;
     let inline = vec![7; connection.sender.inline_bytes()];
     let arrived = connection.carry(Payload::Inline(&inline))?;
@@ -86,7 +86,7 @@ fn a_write_outside_its_source_is_refused_and_one_outside_its_target_fails() -> R
         connection.sender.write(Write {
             payload: Payload::Registered(&connection.source, range),
             to,
-            notice: None,
+            immediate: None,
             id: 0,
         })
     };
@@ -119,7 +119,7 @@ fn main() -> ExitCode {
         ($($test:ident),*) => { vec![$(Trial::test(stringify!($test), || Ok($test()?)).with_ignored_flag(is_absent)),*] };
     }
     let tests = trials![
-        registered_inline_and_empty_writes_arrive_with_their_notices,
+        registered_inline_and_empty_writes_arrive_with_their_immediates,
         a_write_outside_its_source_is_refused_and_one_outside_its_target_fails,
         a_forked_child_that_drops_everything_harms_nothing
     ];

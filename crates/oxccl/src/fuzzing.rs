@@ -31,7 +31,7 @@ pub const TARGETS: &[(&str, Target)] = &[
     ("trunk", net::fuzz::trunk),
     ("bulletins", health::fuzz::bulletins),
     ("roster", health::fuzz::roster),
-    ("shrink_notices", communicator::fuzz_notices),
+    ("shrink_stances", communicator::fuzz_stances),
     ("status", status::fuzz::replies),
     ("pmi", launcher::fuzz::pmi),
     ("torch_store", launcher::fuzz::torch_store),

@@ -33,7 +33,7 @@ use planner::Planner;
 pub use registration::Registration;
 pub use scope::{InScope, Request, Scope, scope};
 #[cfg(any(test, fuzzing))]
-pub(crate) use shrink::fuzz::notices as fuzz_notices;
+pub(crate) use shrink::fuzz::stances as fuzz_stances;
 pub use stream::OnStream;
 
 use crate::call::{Call, Issue, Issuer};

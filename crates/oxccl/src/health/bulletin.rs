@@ -9,7 +9,7 @@ use super::board::BULLETIN_BYTES;
 use super::{Departure, Health, Home, Record, Trail, ranks_of_process};
 use crate::sync::lock;
 
-const NOTICE_BYTES: usize = 1 << 10;
+const STANCE_BYTES: usize = 1 << 10;
 /// Bounds that keep a rank's own activity within a bulletin.
 const MOST_STALLS: usize = 8;
 const MOST_PEERS: usize = 64;
@@ -28,8 +28,8 @@ pub(crate) struct Bulletin {
     pub trail: Trail,
     /// The failure of another of its communicators since this one was made, which may be why it leaves.
     pub earlier: Option<String>,
-    /// See [`Health::post_notice`].
-    pub notice: Vec<u8>,
+    /// See [`Health::post_stance`].
+    pub stance: Vec<u8>,
 }
 
 /// What a rank is doing in one communicator, as of its monitor's last tick.
@@ -70,7 +70,7 @@ pub(super) struct Portrait {
     pub trail: Trail,
     /// What the witnesses know beyond the rank's own records, the oldest first.
     pub witnessed: Vec<Record>,
-    pub notice: Vec<u8>,
+    pub stance: Vec<u8>,
 }
 
 impl Bulletin {
@@ -112,10 +112,10 @@ impl Health {
         self.portrait().gpu = Some(shorten(&description));
     }
 
-    /// Adds up to 1 KiB to this rank's bulletins, in place of the last notice. This works after a failure too.
-    pub(crate) fn post_notice(&self, mut notice: Vec<u8>) {
-        notice.truncate(NOTICE_BYTES);
-        self.portrait().notice = notice;
+    /// Adds up to 1 KiB to this rank's bulletins, in place of the last stance. This works after a failure too.
+    pub(crate) fn post_stance(&self, mut stance: Vec<u8>) {
+        stance.truncate(STANCE_BYTES);
+        self.portrait().stance = stance;
         self.post_bulletin();
     }
 
@@ -144,12 +144,12 @@ impl Health {
 
         let (trail, records) = (elsewhere.cloned().unwrap_or(own_trail), self.own_records());
         let records = records[records.len().saturating_sub(MOST_RECORDS)..].to_vec();
-        let (gpu, notice) = {
+        let (gpu, stance) = {
             let portrait = self.portrait();
-            (portrait.gpu.clone(), portrait.notice.clone())
+            (portrait.gpu.clone(), portrait.stance.clone())
         };
         let home = self.home.clone();
-        let mut bulletin = Bulletin { home, gpu, activities: vec![own], records, trail, earlier, notice };
+        let mut bulletin = Bulletin { home, gpu, activities: vec![own], records, trail, earlier, stance };
         // The count of activities may grow by a byte.
         let mut len = encoded_len(&bulletin) + 1;
         let fits = |other: &Activity| {

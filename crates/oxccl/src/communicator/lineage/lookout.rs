@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::Notice;
+use super::Stance;
 use crate::bootstrap::{Cancel, Stage};
 use crate::health::{Bulletin, Health, Presence};
 use crate::{Error, Result};
@@ -25,7 +25,7 @@ pub(crate) struct Sighting {
     pub rank: usize,
     pub state: State,
     /// Unless it answers, its last that is known.
-    pub notice: Notice,
+    pub stance: Stance,
     pub last_call: u64,
 }
 
@@ -70,9 +70,9 @@ impl<'a> Lookout<'a> {
                 }
             };
             let bulletin = answer.bulletin.as_ref();
-            let notice = bulletin.map(|bulletin| Notice::decode(&bulletin.notice)).unwrap_or_default();
+            let stance = bulletin.map(|bulletin| Stance::decode(&bulletin.stance)).unwrap_or_default();
             let last_call = bulletin.map_or(0, last_call);
-            Sighting { rank, state, notice, last_call }
+            Sighting { rank, state, stance, last_call }
         });
         sightings.collect()
     }

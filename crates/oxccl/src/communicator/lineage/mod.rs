@@ -2,7 +2,7 @@
 //! from its own or masked by it, and meanwhile watch each other through its monitor.
 
 mod lookout;
-mod notice;
+mod stance;
 #[cfg(test)]
 mod tests;
 
@@ -10,7 +10,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub(super) use self::lookout::{Lookout, Sighting, State, last_call};
-pub(super) use self::notice::{List, Notice, Occasion, Runs, Setback, Step};
+pub(super) use self::stance::{List, Occasion, Runs, Setback, Stance, Step};
 use super::shrink::Attempts;
 use super::{Communicator, start};
 use crate::bootstrap::{Cancel, Stage};
@@ -28,7 +28,7 @@ pub(super) struct Lineage {
     turns: AtomicU64,
     /// A shrink works after an abort, so it is a further one that ends it.
     aborts: AtomicU64,
-    notice: Mutex<Notice>,
+    stance: Mutex<Stance>,
     /// Held throughout a shrink.
     pub attempts: Mutex<Attempts>,
 }
@@ -49,15 +49,15 @@ impl Lineage {
         move || if self.aborts.load(Relaxed) == before { Ok(()) } else { Err(Error::Aborted) }
     }
 
-    pub(super) fn notice(&self) -> Notice {
-        lock(&self.notice).clone()
+    pub(super) fn stance(&self) -> Stance {
+        lock(&self.stance).clone()
     }
 
-    pub(super) fn post(&self, health: &Health, notice: &Notice) {
-        let mut posted = lock(&self.notice);
-        if *posted != *notice {
-            posted.clone_from(notice);
-            health.post_notice(notice.encode());
+    pub(super) fn post(&self, health: &Health, stance: &Stance) {
+        let mut posted = lock(&self.stance);
+        if *posted != *stance {
+            posted.clone_from(stance);
+            health.post_stance(stance.encode());
         }
     }
 }
@@ -67,7 +67,7 @@ impl Communicator {
     /// Newcomers make up the rest of its `ranks`. An error's culprits are in this communicator's numbers.
     ///
     /// As in any collective, a member that is gone or stopped fails this communicator, and its failure ends the
-    /// meeting. If only the meeting fails, members that never got there learn why from the others' notices.
+    /// meeting. If only the meeting fails, members that never got there learn why from the others' stances.
     pub(super) fn beget(
         &self,
         turn: u64,
@@ -91,7 +91,7 @@ impl Communicator {
         };
         let size = ranks.max(self.size());
         let judge = |sightings: &[Sighting]| {
-            sightings.iter().try_for_each(|&Sighting { rank: peer, state, ref notice, .. }| match &notice.setback {
+            sightings.iter().try_for_each(|&Sighting { rank: peer, state, ref stance, .. }| match &stance.setback {
                 Some(setback) if setback.occasion == occasion => Err(setback.error(size)),
                 _ if state == State::Gone => Err(for_all(health.fail(Cause::Gone { peer }))),
                 _ if state == State::Unresponsive => Err(for_all(health.fail(Cause::Unresponsive { peer, after }))),
@@ -126,7 +126,7 @@ impl Communicator {
                 Error::StartUp { reason, .. } => Setback::new(occasion, &in_parent.culprits(), reason.clone()),
                 _ => Setback::new(occasion, &[health.rank], format!("{CANNOT}rank {} failed: {error}", health.rank)),
             };
-            lineage.post(health, &Notice { setback: Some(setback), ..lineage.notice() });
+            lineage.post(health, &Stance { setback: Some(setback), ..lineage.stance() });
             Err(in_parent)
         })
     }

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use self::muster::{CANNOT, FAN_OUT, Muster};
 use super::Communicator;
-use super::lineage::{List, Lookout, Notice, Setback, Sighting, State, Step, last_call};
+use super::lineage::{List, Lookout, Setback, Sighting, Stance, State, Step, last_call};
 use crate::bootstrap::{self, Cancel, NEVER, Stage, VenueBytes};
 use crate::error::name_ranks;
 use crate::net::Listener;
@@ -107,7 +107,7 @@ impl Communicator {
             rank,
             is_deliberate: exclude.is_some() && failure.is_none(),
             check_abort,
-            muster: Muster::new(&survivors, rank, List::of(&excluded), lineage.notice(), attempts.missed.clone()),
+            muster: Muster::new(&survivors, rank, List::of(&excluded), lineage.stance(), attempts.missed.clone()),
             lookout: Lookout::new(health),
             setback: None,
         };
@@ -116,11 +116,11 @@ impl Communicator {
         let Err(error) = &outcome else {
             *attempts = Attempts::default();
             let step = Step::Done { last_call: last_call(&health.bulletin()) };
-            lineage.post(health, &Notice { step, setback: None, ..muster.notice });
+            lineage.post(health, &Stance { step, setback: None, ..muster.stance });
             return outcome;
         };
-        if matches!(muster.notice.step, Step::Meeting(_)) {
-            attempts.missed = Some((muster.notice.round, muster.notice.list.clone()));
+        if matches!(muster.stance.step, Step::Meeting(_)) {
+            attempts.missed = Some((muster.stance.round, muster.stance.list.clone()));
         }
         let setback = setback.unwrap_or_else(|| muster.setback(&[own], blame(own, error)));
         lineage.post(health, &muster.give_up(setback));
@@ -135,7 +135,7 @@ impl Shrink<'_> {
         if self.rank == 0 && 2 * self.survivors.len() <= self.parent.size() {
             self.look_for_rivals()?;
         }
-        let (parts, Notice { round, list, .. }) = (&self.parent.parts, &self.muster.notice);
+        let (parts, Stance { round, list, .. }) = (&self.parent.parts, &self.muster.stance);
         let id = parts.id.derive(&[b"shrink", &round.to_le_bytes()[..], &list.digest].concat());
         let id = VenueBytes::try_from(venue).map_or(id, |venue| id.with_venue(venue));
 
@@ -168,15 +168,15 @@ impl Shrink<'_> {
                 let convened = self.parent.spans_hosts(self.survivors).then(|| UniqueId::convene(&parts.config));
                 let venue;
                 (listener, venue) = convened.transpose()?.unzip();
-                self.muster.notice.step = Step::Meeting(venue.map_or(Vec::new(), Vec::from));
+                self.muster.stance.step = Step::Meeting(venue.map_or(Vec::new(), Vec::from));
             }
             // Only now, so that no setback in which this attempt had a part is taken for an old one.
-            parts.lineage.post(health, &self.muster.notice);
-            if let Step::Meeting(venue) = &self.muster.notice.step {
+            parts.lineage.post(health, &self.muster.stance);
+            if let Step::Meeting(venue) = &self.muster.stance.step {
                 return Ok((venue.clone(), listener));
             }
 
-            let late: Vec<_> = sightings.iter().filter(|other| !other.notice.is_active()).map(|it| it.rank).collect();
+            let late: Vec<_> = sightings.iter().filter(|other| !other.stance.is_active()).map(|it| it.rank).collect();
             let who = || if late.is_empty() { "some rank".into() } else { name_ranks(&late) };
             // A rank that reads no late one leaves time for those that do.
             if waited >= if late.is_empty() { 2 * timeout } else { timeout } {
@@ -204,19 +204,19 @@ impl Shrink<'_> {
         if has_rival && !self.is_deliberate {
             return Err(self.fail(self.muster.dispute(&sightings)));
         }
-        // This rank has posted its notice, so of two that look for each other at least one finds the other.
+        // This rank has posted its stance, so of two that look for each other at least one finds the other.
         let own = health.rank;
-        let is_against = |other: &Sighting| other.notice.is_active() && other.notice.list.ranks.contains(own);
+        let is_against = |other: &Sighting| other.stance.is_active() && other.stance.list.ranks.contains(own);
         let rival = sightings.iter().find(|other| other.state == State::Answers && is_against(other));
         if let Some(Sighting { rank, .. }) = rival.filter(|_| !self.is_deliberate) {
             let reason = format!("rank {rank} is going on without rank {own}, which can come back by a grow");
             return Err(self.fail(self.muster.setback(&[own], reason)));
         }
         let is_clear = |other: &Sighting| match other.state {
-            _ if is_against(other) || matches!(other.notice.step, Step::Meeting(_)) => false,
+            _ if is_against(other) || matches!(other.stance.step, Step::Meeting(_)) => false,
             // It may yet call shrink, and if its side is the majority, that asks nobody.
             State::Answers => self.is_deliberate,
-            // On this host, even a rank that is stopped or dead shows its latest notice.
+            // On this host, even a rank that is stopped or dead shows its latest stance.
             _ => is_near(other.rank),
         };
         if has_rival || far.len() > FAN_OUT || !sightings.iter().all(is_clear) {

@@ -1,13 +1,13 @@
 //! How survivors find out that all of them have come, with the same list. It does no I/O.
 //!
-//! By its own list, each has a place in a tree, and reads the notices of its parent and its children. Readiness goes
+//! By its own list, each has a place in a tree, and reads the stances of its parent and its children. Readiness goes
 //! up the tree, and the venue comes down. A setback spreads to whoever reads it. Ranks with different lists build
 //! different trees, so one that is kept waiting also reads the next few survivors.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::communicator::lineage::{List, Notice, Occasion, Runs, Setback, Sighting, State, Step};
+use crate::communicator::lineage::{List, Occasion, Runs, Setback, Sighting, Stance, State, Step};
 use crate::error::name_ranks;
 
 /// How every reason begins.
@@ -25,7 +25,7 @@ pub(super) struct Muster<'a> {
     survivors: &'a [usize],
     /// This rank's among them.
     index: usize,
-    pub notice: Notice,
+    pub stance: Stance,
     first_round: u64,
     /// The round and the list of a meeting that failed for this rank. If it did in the last step, others have gone on.
     missed: Option<(u64, List)>,
@@ -37,18 +37,18 @@ pub(super) struct Muster<'a> {
 }
 
 impl<'a> Muster<'a> {
-    /// `last` is the notice that this rank shows.
+    /// `last` is the stance that this rank shows.
     pub(super) fn new(
         survivors: &'a [usize],
         index: usize,
         list: List,
-        last: Notice,
+        last: Stance,
         missed: Option<(u64, List)>,
     ) -> Self {
         let round = last.round.saturating_add(1);
-        let notice = Notice { round, list, step: Step::Waiting, setback: last.setback };
+        let stance = Stance { round, list, step: Step::Waiting, setback: last.setback };
         let (stale, suspects) = Default::default();
-        Self { survivors, index, notice, first_round: round, missed, stale, suspects, disputed_since: None }
+        Self { survivors, index, stance, first_round: round, missed, stale, suspects, disputed_since: None }
     }
 
     fn parent(&self) -> Option<usize> {
@@ -69,28 +69,28 @@ impl<'a> Muster<'a> {
 
     /// Whether the lowest survivor, which this is, may name the venue.
     pub(super) fn is_complete(&self) -> bool {
-        self.index == 0 && self.notice.step == Step::Ready
+        self.index == 0 && self.stance.step == Step::Ready
     }
 
-    /// Moves [`Self::notice`] on, given `sightings` of the contacts.
+    /// Moves [`Self::stance`] on, given `sightings` of the contacts.
     pub(super) fn advance(&mut self, sightings: &[Sighting], waited: Duration) -> Result<(), Setback> {
         self.check(sightings)?;
         let answering = || sightings.iter().filter(|other| other.state == State::Answers);
-        let agreeing = |rank| answering().find(|other| other.rank == rank && other.notice.list == self.notice.list);
+        let agreeing = |rank| answering().find(|other| other.rank == rank && other.stance.list == self.stance.list);
         // This rank may have moved on to a later round since it was counted.
-        if let Some(Sighting { notice: Notice { round, step: step @ Step::Meeting(_), .. }, .. }) =
-            self.parent().and_then(agreeing).filter(|parent| parent.notice.round >= self.first_round)
+        if let Some(Sighting { stance: Stance { round, step: step @ Step::Meeting(_), .. }, .. }) =
+            self.parent().and_then(agreeing).filter(|parent| parent.stance.round >= self.first_round)
         {
-            (self.notice.round, self.notice.step) = (*round, step.clone());
+            (self.stance.round, self.stance.step) = (*round, step.clone());
             return Ok(());
         }
-        let rounds = answering().filter(|other| other.notice.is_active()).map(|other| other.notice.round);
-        let round = rounds.fold(self.notice.round, u64::max);
-        let is_ready = |child: &Sighting| child.notice.step == Step::Ready && child.notice.round == round;
+        let rounds = answering().filter(|other| other.stance.is_active()).map(|other| other.stance.round);
+        let round = rounds.fold(self.stance.round, u64::max);
+        let is_ready = |child: &Sighting| child.stance.step == Step::Ready && child.stance.round == round;
         let is_ready = self.children().all(|child| agreeing(child).is_some_and(is_ready));
-        (self.notice.round, self.notice.step) = (round, if is_ready { Step::Ready } else { Step::Waiting });
+        (self.stance.round, self.stance.step) = (round, if is_ready { Step::Ready } else { Step::Waiting });
 
-        let differs = |other: &&Sighting| other.notice.is_active() && other.notice.list != self.notice.list;
+        let differs = |other: &&Sighting| other.stance.is_active() && other.stance.list != self.stance.list;
         if answering().any(|other| differs(&other) || self.is_left_behind_by(other)) {
             if waited - *self.disputed_since.get_or_insert(waited) >= GRACE {
                 return Err(self.dispute(sightings));
@@ -103,15 +103,15 @@ impl<'a> Muster<'a> {
 
     /// Fails if a contact has given this attempt up, or is lost.
     pub(super) fn check(&mut self, sightings: &[Sighting]) -> Result<(), Setback> {
-        for Sighting { rank, state, notice, .. } in sightings {
-            let occasion = notice.setback.as_ref().map(|setback| setback.occasion);
+        for Sighting { rank, state, stance, .. } in sightings {
+            let occasion = stance.setback.as_ref().map(|setback| setback.occasion);
             let is_seen = *state == State::Answers || occasion.is_some();
             // All who meet have been ready in this round, so none of them has an old setback of it.
-            let is_fresh = matches!(self.notice.step, Step::Meeting(_))
+            let is_fresh = matches!(self.stance.step, Step::Meeting(_))
                 || (is_seen && *self.stale.entry(*rank).or_insert(occasion) != occasion);
-            let Some(setback @ Setback { occasion: Occasion::Round(round), .. }) = &notice.setback else { continue };
+            let Some(setback @ Setback { occasion: Occasion::Round(round), .. }) = &stance.setback else { continue };
             let lost = self.survivors.iter().filter(|&&rank| setback.is_loss && setback.culprits.contains(rank));
-            if is_fresh && *round >= self.notice.round && (!setback.is_loss || lost.clone().next().is_some()) {
+            if is_fresh && *round >= self.stance.round && (!setback.is_loss || lost.clone().next().is_some()) {
                 return Err(setback.clone());
             }
             let room = FAN_OUT - self.suspects.len();
@@ -146,14 +146,14 @@ impl<'a> Muster<'a> {
 
     /// Whether `other` has shrunk without this rank, and made no collective in the old communicator since.
     pub(super) fn is_left_behind_by(&self, other: &Sighting) -> bool {
-        let Notice { round, list, step: Step::Done { last_call }, .. } = &other.notice else { return false };
+        let Stance { round, list, step: Step::Done { last_call }, .. } = &other.stance else { return false };
         let was_missed = self.missed.as_ref().is_some_and(|missed| (&missed.0, &missed.1) == (round, list));
         other.last_call <= *last_call && (was_missed || list.ranks.contains(self.survivors[self.index]))
     }
 
     /// Says who excluded what. The culprits are the ranks that only some exclude, so that a retry can exclude them all.
     pub(super) fn dispute(&self, sightings: &[Sighting]) -> Setback {
-        let (own, mine) = (self.survivors[self.index], &self.notice.list.ranks);
+        let (own, mine) = (self.survivors[self.index], &self.stance.list.ranks);
         let ahead: Vec<_> =
             sightings.iter().filter(|other| self.is_left_behind_by(other)).map(|other| other.rank).collect();
         if !ahead.is_empty() {
@@ -161,8 +161,8 @@ impl<'a> Muster<'a> {
             return self.setback(&[own], format!("{ahead} went on without rank {own}, which can come back by a grow"));
         }
         let mut sides: BTreeMap<&Runs, BTreeSet<usize>> = BTreeMap::from([(mine, BTreeSet::from([own]))]);
-        for other in sightings.iter().filter(|other| other.state == State::Answers && other.notice.is_active()) {
-            sides.entry(&other.notice.list.ranks).or_default().insert(other.rank);
+        for other in sightings.iter().filter(|other| other.state == State::Answers && other.stance.is_active()) {
+            sides.entry(&other.stance.list.ranks).or_default().insert(other.rank);
         }
         let mut contested = mine.below(usize::MAX);
         contested.extend(self.survivors);
@@ -174,12 +174,12 @@ impl<'a> Muster<'a> {
     }
 
     pub(super) fn setback(&self, culprits: &[usize], reason: String) -> Setback {
-        Setback::new(Occasion::Round(self.notice.round), culprits, format!("{CANNOT}{reason}"))
+        Setback::new(Occasion::Round(self.stance.round), culprits, format!("{CANNOT}{reason}"))
     }
 
     /// What this rank shows once it has given up.
-    pub(super) fn give_up(self, setback: Setback) -> Notice {
+    pub(super) fn give_up(self, setback: Setback) -> Stance {
         let round = if let Occasion::Round(round) = setback.occasion { round } else { 0 };
-        Notice { round: round.max(self.notice.round), step: Step::Idle, setback: Some(setback), ..self.notice }
+        Stance { round: round.max(self.stance.round), step: Step::Idle, setback: Some(setback), ..self.stance }
     }
 }

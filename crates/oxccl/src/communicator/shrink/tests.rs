@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::muster::{FAN_OUT, Muster};
-use crate::communicator::lineage::{List, Notice, Sighting, State, Step};
+use crate::communicator::lineage::{List, Sighting, Stance, State, Step};
 
 #[derive(Default)]
 struct Rank {
-    notice: Notice,
+    stance: Stance,
     excluded: Vec<usize>,
     is_dead: bool,
     /// When it calls, or has called.
@@ -26,9 +26,9 @@ impl Simulation {
     fn new(seed: u64) -> Self {
         let mut all = Self { ranks: Vec::new(), now: Duration::ZERO, random: seed };
         for _ in 0..[3, 5, 12, 30][all.below(4)] {
-            let notice = Notice { round: all.below(3) as u64, ..Notice::default() };
+            let stance = Stance { round: all.below(3) as u64, ..Stance::default() };
             let start = Duration::from_millis([0, 5, 300, 5000][all.below(4)]);
-            all.ranks.push(Rank { notice, start, ..Rank::default() });
+            all.ranks.push(Rank { stance, start, ..Rank::default() });
         }
         all
     }
@@ -40,7 +40,7 @@ impl Simulation {
 
     fn calls(&self, own: usize) -> bool {
         let rank = &self.ranks[own];
-        !rank.is_dead && !rank.excluded.contains(&own) && !matches!(rank.notice.step, Step::Done { .. })
+        !rank.is_dead && !rank.excluded.contains(&own) && !matches!(rank.stance.step, Step::Done { .. })
     }
 
     /// Until no rank has anything left to do.
@@ -62,39 +62,39 @@ impl Simulation {
         let survivors: Vec<_> = (0..size).filter(|other| !rank.excluded.contains(other)).collect();
         let mut muster = rank.muster.take().unwrap_or_else(|| {
             let index = survivors.binary_search(&own).unwrap();
-            Muster::new(survivors.clone().leak(), index, List::of(&rank.excluded), rank.notice.clone(), None)
+            Muster::new(survivors.clone().leak(), index, List::of(&rank.excluded), rank.stance.clone(), None)
         });
         let waited = self.now - rank.start;
         let sight = |rank: usize| {
             let state = if self.ranks[rank].is_dead { State::Gone } else { State::Answers };
-            Sighting { rank, state, notice: self.ranks[rank].notice.clone(), last_call: 0 }
+            Sighting { rank, state, stance: self.ranks[rank].stance.clone(), last_call: 0 }
         };
         let sightings: Vec<_> = muster.contacts(waited).into_iter().map(sight).collect();
         assert!(sightings.len() <= 3 * FAN_OUT + 1);
-        let is_meeting = matches!(muster.notice.step, Step::Meeting(_));
+        let is_meeting = matches!(muster.stance.step, Step::Meeting(_));
         let rank = &mut self.ranks[own];
         if let Err(setback) = if is_meeting { muster.check(&sightings) } else { muster.advance(&sightings, waited) } {
             rank.excluded =
                 (0..size).filter(|it| rank.excluded.contains(it) || setback.culprits.contains(*it)).collect();
-            (rank.notice, rank.start, rank.failures) = (muster.give_up(setback), self.now + rest, rank.failures + 1);
+            (rank.stance, rank.start, rank.failures) = (muster.give_up(setback), self.now + rest, rank.failures + 1);
             return;
         }
         if muster.is_complete() {
-            muster.notice.step = Step::Meeting(Vec::new());
+            muster.stance.step = Step::Meeting(Vec::new());
         }
-        let notice = muster.notice.clone();
-        (rank.notice, rank.muster) = (notice.clone(), Some(muster));
+        let stance = muster.stance.clone();
+        (rank.stance, rank.muster) = (stance.clone(), Some(muster));
         let has_come = |&rank: &usize| {
-            let Notice { round, list, step, .. } = &self.ranks[rank].notice;
-            matches!(step, Step::Meeting(_)) && (*round, list) == (notice.round, &notice.list)
+            let Stance { round, list, step, .. } = &self.ranks[rank].stance;
+            matches!(step, Step::Meeting(_)) && (*round, list) == (stance.round, &stance.list)
         };
         if survivors.iter().all(has_come) {
-            survivors.iter().for_each(|&rank| self.ranks[rank].notice.step = Step::Done { last_call: 0 });
+            survivors.iter().for_each(|&rank| self.ranks[rank].stance.step = Step::Done { last_call: 0 });
         }
     }
 
     fn done(&self) -> impl Iterator<Item = &Rank> {
-        self.ranks.iter().filter(|rank| matches!(rank.notice.step, Step::Done { .. }))
+        self.ranks.iter().filter(|rank| matches!(rank.stance.step, Step::Done { .. }))
     }
 }
 

@@ -114,8 +114,8 @@ impl Adapters {
         JOB_WAS_WARNED.fetch_or(cards[speaker].deserves_warning, Relaxed);
         if speaker == rank {
             let (count, ranks, reasons) = (lacking().count(), cards.len(), self.reasons.join("; "));
-            let notice = format!("{count} of {ranks} ranks cannot use RDMA, and use TCP. On this one, {reasons}");
-            if self.deserves_warning && !self.was_warned { log.warn(notice) } else { log.info(notice) }
+            let news = format!("{count} of {ranks} ranks cannot use RDMA, and use TCP. On this one, {reasons}");
+            if self.deserves_warning && !self.was_warned { log.warn(news) } else { log.info(news) }
         }
     }
 }

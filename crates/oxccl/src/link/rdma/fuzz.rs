@@ -63,8 +63,8 @@ pub(crate) fn frames(mut input: Input) -> bool {
         let (awaited, filling) = (expectation.awaited, [accepted + 1; 8]);
         // SAFETY: the expectation outlives the message, or the loop ends.
         while !unsafe { inbound.gather(&mut target, &awaited, &mut pool) } {
-            let notice = input.word((awaited.bytes - sent).min(target.ring.most_data()) as u64) as u32;
-            let Some(frame) = target.ring.push(notice as usize) else { return accepted > 0 };
+            let immediate = input.word((awaited.bytes - sent).min(target.ring.most_data()) as u64) as u32;
+            let Some(frame) = target.ring.push(immediate as usize) else { return accepted > 0 };
             let words = &mut target.memory[frame.offset / 8..][..(HEADER_BYTES + frame.data_bytes).div_ceil(8)];
             words.fill(u64::from_ne_bytes(filling));
             words[..4].copy_from_slice(&expectation.header(&mut input).map(u64::to_le));

@@ -187,11 +187,11 @@ impl Fitter {
     }
 
     fn warn(&mut self, port: Port, reason: impl std::fmt::Display) {
-        let notice = format!("cannot use RDMA with rank {}, so using TCP: {reason}", port.peer);
+        let news = format!("cannot use RDMA with rank {}, so using TCP: {reason}", port.peer);
         // A probe also fails if the job has ended meanwhile.
         match self.health.is_gone(port.peer) || std::mem::replace(&mut self.has_warned, true) {
-            true => self.health.log.info(notice),
-            false => self.health.log.warn(notice),
+            true => self.health.log.info(news),
+            false => self.health.log.warn(news),
         }
     }
 

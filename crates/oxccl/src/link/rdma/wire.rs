@@ -1,6 +1,6 @@
 //! One port's queue pair, with the ring that the peer writes and a copy of the peer's ring to write from.
 //!
-//! A frame is one RDMA write, whose notice gives its length. A *credit* is an empty write that frees the oldest frame.
+//! A frame is one RDMA write, whose immediate gives its length. A *credit* is an empty write that frees the oldest frame.
 
 use std::slice;
 use std::sync::Arc;
@@ -16,13 +16,13 @@ use super::pulse::{Finding, Pulse, Tolerance};
 use super::ring::{FRAMES, Frame, HEADER_BYTES, Ring};
 use crate::call::Signature;
 
-/// Notices below these are the lengths of frames' data.
+/// Immediates below these are the lengths of frames' data.
 const CREDIT: u32 = u32::MAX;
 const PROBE: u32 = u32::MAX - 1;
 /// Fills a packet of any path, so that a switch with a smaller MTU fails the probe.
 const PROBE_BYTES: usize = 4096;
 /// The peer may send a ring's frames, their credits and its probe. Our own writes complete a little later.
-const DEPTHS: Depths = Depths { writes: 4 * FRAMES as u8, notices: 2 * FRAMES as u8 + 1 };
+const DEPTHS: Depths = Depths { writes: 4 * FRAMES as u8, immediates: 2 * FRAMES as u8 + 1 };
 
 /// What one end tells the other.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -95,7 +95,7 @@ impl Wire {
         let register = |access| Registration::new(channel.device(), &Memory::new(ring_bytes)?, access);
         let (source, target) = (register(Access::Source)?, register(Access::Target)?);
         let pair = Arc::new(QueuePair::new(channel, address, DEPTHS)?);
-        (0..DEPTHS.notices).try_for_each(|_| pair.expect_notice())?;
+        (0..DEPTHS.immediates).try_for_each(|_| pair.expect_immediate())?;
         let (outgoing, incoming) = (Ring::new(ring_bytes), Ring::new(ring_bytes));
         let (remote, writes, credits_owed, pulse, fault) = Default::default();
         Ok(Self { pair, source, target, remote, outgoing, incoming, writes, credits_owed, pulse, fault })
@@ -137,17 +137,17 @@ impl Wire {
         self.fault.is_none() && self.writes.posted - self.writes.completed < DEPTHS.writes.into()
     }
 
-    fn write(&mut self, offset: usize, bytes: usize, notice: Option<u32>) {
+    fn write(&mut self, offset: usize, bytes: usize, immediate: Option<u32>) {
         let payload = match bytes <= self.pair.inline_bytes() {
             // SAFETY: the range is in the ring, which only this process writes, and not during this call.
             true => Payload::Inline(unsafe { slice::from_raw_parts(self.source.memory().start().add(offset), bytes) }),
             false => Payload::Registered(&self.source, offset..offset + bytes),
         };
         self.writes.posted += 1;
-        if notice.is_some_and(|notice| notice != CREDIT) {
+        if immediate.is_some_and(|immediate| immediate != CREDIT) {
             self.writes.needed = self.writes.posted;
         }
-        let write = Write { payload, to: self.remote.advanced(offset), notice, id: self.writes.posted };
+        let write = Write { payload, to: self.remote.advanced(offset), immediate, id: self.writes.posted };
         self.fault = self.pair.write(write).err().or(self.fault.take());
     }
 
@@ -163,7 +163,7 @@ impl Wire {
                         continue;
                     }
                 }
-                Ok(Some(Completion::Notice(notice))) => self.fault = self.hear(notice).err(),
+                Ok(Some(Completion::Immediate(immediate))) => self.fault = self.hear(immediate).err(),
                 Err(error) => self.fault = Some(error),
             }
             moved = true;
@@ -172,13 +172,13 @@ impl Wire {
         moved
     }
 
-    fn hear(&mut self, notice: u32) -> Result<()> {
-        let is_sound = match notice {
+    fn hear(&mut self, immediate: u32) -> Result<()> {
+        let is_sound = match immediate {
             PROBE => true,
             CREDIT => self.outgoing.pop().is_some(),
             data_bytes => self.incoming.push(data_bytes as usize).is_some(),
         };
-        if is_sound { self.pair.expect_notice() } else { Err(Error::Invalid("the peer overran its ring")) }
+        if is_sound { self.pair.expect_immediate() } else { Err(Error::Invalid("the peer overran its ring")) }
     }
 
     fn pay_credits(&mut self) {
@@ -200,7 +200,7 @@ impl Wire {
         match self.pulse.take(self.writes.posted, self.writes.completed, now, tolerance) {
             _ if self.fault.is_some() => {}
             Finding::Wait => {}
-            // Without a notice, it needs nothing of the peer's process.
+            // Without an immediate, it needs nothing of the peer's process.
             Finding::Write => {
                 self.write(0, 0, None);
                 self.writes.beat = self.writes.posted;

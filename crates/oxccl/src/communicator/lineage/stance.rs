@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 use crate::Error;
 use crate::error::name_ranks;
 
-/// With these two bounds, a notice fits in a bulletin.
+/// With these two bounds, a stance fits in a bulletin.
 const MAX_RUNS: usize = 24;
 const MAX_REASON_LEN: usize = 500;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Notice {
+pub(crate) struct Stance {
     /// Orders attempts at shrinking. It rises with each of a rank's own, and to that of any rank that it finds ahead.
     pub round: u64,
     /// Whom the rank excludes.
@@ -68,7 +68,7 @@ pub(crate) enum Occasion {
     Turn(u64),
 }
 
-impl Notice {
+impl Stance {
     pub(super) fn encode(&self) -> Vec<u8> {
         postcard::to_stdvec(self).unwrap_or_default()
     }
@@ -134,13 +134,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_longest_notice_fits_in_a_bulletin() {
+    fn the_longest_stance_fits_in_a_bulletin() {
         let scattered: Vec<usize> = (60_000..1 << 16).step_by(2).collect();
         let setback = Setback::new(Occasion::Round(u64::MAX), &scattered, "é".repeat(5000));
         let step = Step::Meeting(vec![255; size_of::<crate::bootstrap::VenueBytes>()]);
-        let notice = Notice { round: u64::MAX, list: List::of(&scattered), step, setback: Some(setback) };
-        assert!(notice.encode().len() <= 1024);
-        assert_eq!(Notice::decode(&notice.encode()), notice);
-        assert_ne!(List::of(&scattered[..100]), notice.list, "lists differ beyond the runs that are kept");
+        let stance = Stance { round: u64::MAX, list: List::of(&scattered), step, setback: Some(setback) };
+        assert!(stance.encode().len() <= 1024);
+        assert_eq!(Stance::decode(&stance.encode()), stance);
+        assert_ne!(List::of(&scattered[..100]), stance.list, "lists differ beyond the runs that are kept");
     }
 }
