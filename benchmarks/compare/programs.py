@@ -6,6 +6,7 @@ import lzma
 import os
 import shutil
 import signal
+import statistics
 import subprocess
 import sys
 import tarfile
@@ -37,10 +38,10 @@ class Series:
     problem: str | None
 
 
-def best(rounds: Sequence[Series]) -> Series:
-    """At each size, the quickest of one side's `rounds`, since whatever else a machine does only adds time."""
+def median(rounds: Sequence[Series]) -> Series:
+    """At each size, over those of one side's `rounds` that got there. The least would favour ranks that can move."""
     iters = {size: calls for each in rounds for size, calls in each.iters.items()}
-    times = {size: min(each.time_us[size] for each in rounds if size in each.time_us) for size in iters}
+    times = {size: statistics.median(each.time_us[size] for each in rounds if size in each.time_us) for size in iters}
     problem = next((each.problem for each in rounds if each.problem), None)
     return Series(rounds[0].name, rounds[0].mode, times, iters, problem)
 
@@ -90,7 +91,7 @@ class Bench:
         finally:
             os.sched_setaffinity(0, CORES)
         # The peers do not run in a round in which oxccl has measured nothing.
-        return [*map(best, zip(*ours, strict=True))], [*map(best, zip(*filter(None, peers), strict=False))]
+        return [*map(median, zip(*ours, strict=True))], [*map(median, zip(*filter(None, peers), strict=False))]
 
     def take_turns(self, row: Row) -> tuple[list[Series], list[Series]]:
         ours = [self.oxccl(row, variant) for variant in row.variants]

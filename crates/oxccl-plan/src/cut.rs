@@ -19,7 +19,8 @@ pub const WINDOW_BYTES: usize = 2 << 20;
 pub const SHARED_EDGE_DEPTH: usize = 4;
 
 const LONG_MESSAGE_BYTES: usize = 1 << 20;
-const LONG_SLOTS_BYTES: usize = 16 << 20;
+/// For all ranks of a host, since the slots that a rank has read count as its memory too.
+const LONG_SLOTS_BYTES: usize = 32 << 20;
 const NETWORK_SLOTS_BYTES: usize = 16 << 20;
 const SCRATCH_BYTES: usize = 8 << 20;
 const PAGE: usize = 4096;
@@ -47,7 +48,8 @@ impl Capacity {
         let slots = (stripes * SHARED_EDGE_DEPTH * neighbours).max(1);
         let afforded = |budget: usize| budget / slots / PAGE * PAGE;
         let message_bytes = afforded(budget).clamp(PAGE, longest);
-        let long_message_bytes = if stripes == 1 { afforded(LONG_SLOTS_BYTES).min(LONG_MESSAGE_BYTES) } else { 0 };
+        let long_message_bytes =
+            if stripes == 1 { afforded(LONG_SLOTS_BYTES / hosts.ranks()).min(LONG_MESSAGE_BYTES) } else { 0 };
         Self { message_bytes, long_message_bytes: long_message_bytes.max(message_bytes), stripes }
     }
 

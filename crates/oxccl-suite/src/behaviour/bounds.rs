@@ -20,6 +20,7 @@ const DESCRIPTORS: u64 = 96;
 pub fn add_to(list: &mut List) {
     let layouts = [Processes(2), Hosts("a a b b"), Hosts("a b c"), Separated("a a")];
     list.add_for_host(&layouts, scenarios![long_calls_take_bounded_memory]);
+    list.add_for_host(&[Processes(6), Processes(12)], scenarios![the_slots_of_all_roots_together_are_bounded]);
     if let Some(hosts) = setting("OXCCL_TEST_HOSTS") {
         list.add_for_host(&[Cluster(hosts, 4)], scenarios![a_cluster_starts_and_sums_with_few_sockets]);
     }
@@ -30,6 +31,12 @@ fn status(name: &str) -> usize {
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_suffix("kB"));
     value.unwrap().trim().parse::<usize>().unwrap() << 10
+}
+
+/// For a process that had so many bytes `before` it joined.
+fn assert_within_bound(before: usize, ranks: usize) {
+    let taken = status("VmHWM:").saturating_sub(before);
+    assert!(taken <= (64 << 20) + (256 << 10) * (ranks - 1), "the communicator took {taken} bytes");
 }
 
 fn long_calls_take_bounded_memory(rank: &Rank) {
@@ -44,10 +51,21 @@ fn long_calls_take_bounded_memory(rank: &Rank) {
     group.on(&comm).send(&*sent, (me + 1) % ranks).unwrap();
     group.on(&comm).recv(received, (me + ranks - 1) % ranks).unwrap();
     group.run().unwrap();
-    let taken = status("VmHWM:").saturating_sub(before);
-    assert!(taken <= (64 << 20) + (256 << 10) * (ranks - 1), "the communicator took {taken} bytes");
+    assert_within_bound(before, ranks);
     let sum = bf16::from_f32(ranks as f32).to_bits();
     assert!(buffer.iter().all(|element| element.to_bits() == sum));
+}
+
+/// A root that runs ahead fills all its slots, and a peer's resident set grows by each that it reads.
+fn the_slots_of_all_roots_together_are_bounded(rank: &Rank) {
+    let mut buffer = vec![1u8; rank.ranks << 21];
+    let before = status("VmRSS:");
+    let comm = rank.join();
+    for root in (0..rank.ranks).cycle().take(3 * rank.ranks) {
+        comm.scatter(&mut buffer, root).unwrap();
+        comm.broadcast(&mut buffer[..4 << 20], root).unwrap();
+    }
+    assert_within_bound(before, rank.ranks);
 }
 
 /// Hundreds of processes ask this again and again, for which `/proc` is too slow.

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use oxccl::{Communicator, DataType, Error, Kind, LogLevel};
+use oxccl::{Calls, Communicator, DataType, Error, Kind, LogLevel};
 
 use super::{LONG, List, broadcast_from_rank_1, scenarios};
 use crate::case::Case;
@@ -14,7 +14,12 @@ const REFUSAL: &str = "could not pull";
 pub fn add_to(list: &mut List) {
     let refusals = scenarios![slots_take_over_if_one_rank_may_no_longer_pull, slots_take_over_if_no_rank_may];
     list.add_for_host(&[Processes(2), Processes(3), Mixed(&[2, 1])], refusals);
-    list.add_for_host(&[Processes(2)], scenarios![one_rank_can_rule_pulls_out, what_a_dead_rank_had_lent_is_not_taken]);
+    let others = scenarios![
+        one_rank_can_rule_pulls_out,
+        what_a_dead_rank_had_lent_is_not_taken,
+        what_an_aborted_rank_has_taken_back_is_no_result,
+    ];
+    list.add_for_host(&[Processes(2)], others);
 }
 
 /// `None` where the kernel allows no pulls.
@@ -90,4 +95,24 @@ fn what_a_dead_rank_had_lent_is_not_taken(rank: &Rank) {
     rank.meet();
     let outcome = staged.run(&comm);
     assert!(matches!(outcome, Err(Error::Gone { rank: 1, .. })), "{outcome:?}");
+}
+
+/// The lender lives on, so the pull itself succeeds.
+fn what_an_aborted_rank_has_taken_back_is_no_result(rank: &Rank) {
+    let (Some((comm, _)), mut data) = (join(rank), vec![1f32; LONG]) else { return };
+    if rank.rank == 1 {
+        let outcome = oxccl::scope(|scope| {
+            let request = scope.on(&comm).broadcast(&mut data, 1)?;
+            comm.abort();
+            request.wait()
+        });
+        assert_eq!(outcome, Err(Error::Aborted));
+        data.fill(7.0);
+    }
+    rank.meet();
+    if rank.rank == 0 {
+        let outcome = comm.broadcast(&mut data, 1);
+        assert!(matches!(outcome, Err(Error::Gone { rank: 1, aborted: true, .. })), "{outcome:?}");
+    }
+    rank.meet();
 }

@@ -117,8 +117,11 @@ impl Chunk<'_> {
         if !self.is_entered() {
             return Some(Vec::new());
         }
-        let mut peers: Vec<_> =
-            bundle[0].senders().filter(|&p| !self.has_message(bundle, signature, p, wiring)).collect();
+        let is_there = |peer, wiring: &mut Wiring| match wiring.routes.is_near(peer) {
+            true => wiring.routes.shared.is_at_hand(self.port(peer)),
+            false => self.has_message(bundle, signature, peer, wiring),
+        };
+        let mut peers: Vec<_> = bundle[0].senders().filter(|&peer| !is_there(peer, wiring)).collect();
         peers.extend(bundle[0].receivers.iter().filter(|&&peer| !self.has_room(peer, wiring)));
         Some(peers)
     }

@@ -45,10 +45,17 @@ impl SharedMemory {
                 ends.pulls.landed = Some(awaited.destination.expose_provenance());
             } else {
                 ends.pulls.awaits_slots = true;
+                // A sender that sleeps is woken by its monitor's next tick.
                 edge.refuse();
             }
         }
         !ends.pulls.awaits_slots
+    }
+
+    /// Whether a step need not wait for the peer. Unlike `has_message` it pulls nothing, which could take long.
+    pub(crate) fn is_at_hand(&mut self, port: Port) -> bool {
+        let is_refused = |index: usize| self.edges[index].from().has_refused();
+        (port.stripe >= Port::NOTICES || !is_refused(self.seat(port).index)) && self.has_arrived(port)
     }
 
     /// Answers a peer that has newly refused to pull a collective's messages, and says which.

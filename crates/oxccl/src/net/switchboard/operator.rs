@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFlags, Timespec, epoll};
 use rustix::net::{Shutdown, shutdown};
 
-use super::hearing::Hearing;
+use super::hearing::{self, Hearing};
 use super::trunk::{INQUIRY, TRUNK, Trunk, Word};
 use super::{Progress, Shared};
 use crate::health::{Answer, Cause, Departure, News};
@@ -243,7 +243,10 @@ impl Operator {
             true if has_trunk => self.fading.push((peer, Instant::now() + GRACE)),
             true => {
                 health.log.info(format_args!("rank {peer} no longer listens: {unreached}"));
-                self.hearings.entry(peer).or_insert_with(|| Hearing::open(&self.shared, peer));
+                match self.hearings.len() < hearing::AT_ONCE || self.hearings.contains_key(&peer) {
+                    true => _ = self.hearings.entry(peer).or_insert_with(|| Hearing::open(&self.shared, peer)),
+                    false => health.hear(peer, News::Left(Departure::Lost)),
+                }
             }
             false if channel == TRUNK && self.waiting.iter().all(|port| port.0 != peer) => {}
             false => _ = health.fail(Cause::Unreachable { peer, reason: unreached.to_string() }),

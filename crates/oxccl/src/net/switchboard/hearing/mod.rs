@@ -16,6 +16,8 @@ use crate::net::Interests;
 
 /// A refusal may have taken 1.2 s to count, and a rank that is gone must be named within 2.
 const PATIENCE: Duration = Duration::from_millis(300);
+/// Each takes a few descriptors. Further peers count as lost at once.
+pub(super) const AT_ONCE: usize = 8;
 
 pub(super) struct Hearing {
     peer: usize,
