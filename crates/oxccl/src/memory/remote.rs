@@ -29,7 +29,8 @@ impl Remote {
         Self { id: *id, pid, id_address: ptr::from_ref(id).expose_provenance() }
     }
 
-    /// Copies the `bytes` at its `address`, and says whether the kernel allowed all of that. If not, `to` holds anything.
+    /// Copies the `bytes` at its `address`, and says whether the kernel allowed all of that. If not, `to` holds
+    /// anything.
     ///
     /// # Safety
     ///
@@ -52,7 +53,8 @@ impl Remote {
     }
 }
 
-/// Whether a read beats passing the data through slots. Pinning the pages is slow in some virtual machines and sandboxes.
+/// Whether a read beats passing the data through slots. Pinning the pages is slow in some virtual machines and
+/// sandboxes.
 pub(crate) fn reads_are_quick() -> bool {
     let (own, from, mut to) = (Remote::current(), vec![1u8; PROBE_BYTES], vec![0u8; PROBE_BYTES]);
     let (mut copy, mut read) = (Duration::MAX, Duration::MAX);

@@ -1,6 +1,7 @@
 //! One port's queue pair, with the ring that the peer writes and a copy of the peer's ring to write from.
 //!
-//! A frame is one RDMA write, whose immediate gives its length. A *credit* is an empty write that frees the oldest frame.
+//! A frame is one RDMA write, whose immediate gives its length. A *credit* is an empty write that frees the oldest
+//! frame.
 
 use std::slice;
 use std::sync::Arc;

@@ -49,8 +49,8 @@ struct Notice {
 }
 
 /// One rank's view of its host's notices. Ranks go by their local numbers, and each has so many `ROUNDS` of them. It
-/// needs one that may still be read, one to write, and one whose lines it claims meanwhile. That one is so many `AHEAD` of
-/// the next: where no reader polls yet, the stamp's line can be claimed too.
+/// needs one that may still be read, one to write, and one whose lines it claims meanwhile. That one is so many `AHEAD`
+/// of the next: where no reader polls yet, the stamp's line can be claimed too.
 pub(super) struct Notices<const ROUNDS: usize = 4, const AHEAD: usize = 0> {
     of_all: NonNull<[[Notice; ROUNDS]]>,
     own: usize,
