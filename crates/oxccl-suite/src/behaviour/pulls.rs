@@ -10,6 +10,9 @@ use crate::harness::Layout::{Mixed, Processes};
 use crate::harness::{Fault, Rank, Transcript, forbid_access_to_other_processes};
 
 const REFUSAL: &str = "could not pull";
+/// Elements in a share that is pulled in several pieces, and in one that several ranks of an all-gather pull.
+const LONG_FIRST: [usize; 2] = [4 * LONG, LONG / 5];
+const SHORT_FIRST: [usize; 2] = [LONG / 5, 4 * LONG];
 
 pub fn add_to(list: &mut List) {
     let refusals = scenarios![slots_take_over_if_one_rank_may_no_longer_pull, slots_take_over_if_no_rank_may];
@@ -34,9 +37,9 @@ fn join(rank: &Rank) -> Option<(Communicator, Transcript)> {
     Some((comm, log))
 }
 
-/// Every call that is pulled, in one piece and in several.
-fn run_pulled_calls(rank: &Rank, comm: &Communicator) {
-    for count in [4 * LONG, LONG] {
+/// Every call that is pulled, with shares of so many elements.
+fn run_pulled_calls(rank: &Rank, comm: &Communicator, counts: [usize; 2]) {
+    for count in counts {
         for kind in [Kind::Broadcast, Kind::AllGather, Kind::AllToAll] {
             rank.stage(Case::collective(kind, DataType::F32, rank.ranks, count).seeded(count as u64)).assert_runs(comm);
         }
@@ -44,26 +47,26 @@ fn run_pulled_calls(rank: &Rank, comm: &Communicator) {
 }
 
 /// Whether this rank has been refused, once the ranks that are `forbidden` to have tried to pull.
-fn is_refused(rank: &Rank, forbidden: bool) -> Option<bool> {
+fn is_refused(rank: &Rank, forbidden: bool, counts: [usize; 2]) -> Option<bool> {
     let (comm, log) = join(rank)?;
-    run_pulled_calls(rank, &comm);
+    run_pulled_calls(rank, &comm, counts);
     assert_eq!(log.with(REFUSAL), [""; 0]);
     if forbidden {
         forbid_access_to_other_processes();
     }
-    run_pulled_calls(rank, &comm);
+    run_pulled_calls(rank, &comm, counts);
     assert_eq!(comm.check(), Ok(()));
     Some(!log.with(REFUSAL).is_empty())
 }
 
 fn slots_take_over_if_one_rank_may_no_longer_pull(rank: &Rank) {
     let is_last = rank.rank == rank.ranks - 1;
-    assert_ne!(is_refused(rank, is_last), Some(is_last));
+    assert_ne!(is_refused(rank, is_last, SHORT_FIRST), Some(is_last));
 }
 
 /// Each rank then awaits a message while another awaits its answer.
 fn slots_take_over_if_no_rank_may(rank: &Rank) {
-    assert_ne!(is_refused(rank, true), Some(false));
+    assert_ne!(is_refused(rank, true, LONG_FIRST), Some(false));
 }
 
 /// A pull would be refused, and that would be logged.
@@ -76,7 +79,7 @@ fn one_rank_can_rule_pulls_out(rank: &Rank) {
         thread::scope(|threads| {
             threads.spawn(|| {
                 forbid_access_to_other_processes();
-                run_pulled_calls(rank, &comm);
+                run_pulled_calls(rank, &comm, LONG_FIRST);
             });
         });
         assert_eq!(log.with("pull"), [""; 0]);
