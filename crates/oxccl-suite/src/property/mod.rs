@@ -107,8 +107,9 @@ fn on_gpu() -> Vec<Test> {
     ];
     for ranks in [2, 3, 4, 8] {
         let staged = |pass| Pass { zero_copy: Nobody, sweep: OneIn(16), ..pass };
-        let passes = [DIRECT.with_largest(), staged(DIRECT).with_largest(), RING, staged(RING).with_largest()];
-        tests.push(test(&matches("direct_and_ring"), Threads(ranks), &passes));
+        // In one job, these would come near its deadline while other tests take turns on the GPU.
+        tests.push(test(&matches("direct"), Threads(ranks), &[DIRECT.with_largest(), staged(DIRECT).with_largest()]));
+        tests.push(test(&matches("ring"), Threads(ranks), &[RING, staged(RING).with_largest()]));
     }
     for ranks in [2, 3, 4, 8] {
         let sums = Pass { sweep: Nothing, switches: Nothing, extra: Some(Generator::common_sums), ..DIRECT };
