@@ -10,7 +10,7 @@ use crate::harness::Layout::{Mixed, Processes};
 use crate::harness::{Fault, Rank, Transcript, forbid_access_to_other_processes};
 
 const REFUSAL: &str = "could not pull";
-/// Elements in a share that is pulled in several pieces, and in one that several ranks of an all-gather pull.
+/// Elements in a share that is pulled in several pieces, and in one that takes a single piece.
 const LONG_FIRST: [usize; 2] = [4 * LONG, LONG / 5];
 const SHORT_FIRST: [usize; 2] = [LONG / 5, 4 * LONG];
 

@@ -14,9 +14,8 @@ const LONG_PIECE_BYTES: usize = 256 << 10;
 const PULLED_SLICE_BYTES: [usize; 2] = [32 << 10, 64 << 10];
 /// The kernel writes through the caches, so slots are quicker once the ranks' outputs together outgrow those.
 const PULLED_OUTPUTS_BYTES: usize = 16 << 20;
-/// Beyond a core's cache, an idle root had better fetch the data for its peer, and readers of one slice hold each other
-/// up as they pin its pages.
-const PULLED_SHORT_OUTPUT_BYTES: usize = 1 << 20;
+/// The root of a broadcast has nothing else to do, and past a core's cache it had better fetch the data for its peer.
+const PULLED_BROADCAST_BYTES: usize = 1 << 20;
 
 /// What decides how a rank's jobs are cut.
 #[derive(Clone)]
@@ -52,13 +51,14 @@ impl Cutter {
         }
     }
 
-    /// Whether peers copy the ordinary input of a `call` in host memory straight to their outputs.
+    /// Whether peers copy the ordinary input of a `call` in host memory straight to their outputs. That pays only where
+    /// each slice has one reader, since readers that pin the same pages hold each other up.
     #[inline]
     pub(super) fn is_pulled(&self, call: &Call, plan: &Plan) -> bool {
         let (ranks, bytes) = (self.hosts.ranks(), call.count_bytes());
         let most = match (call.kind, ranks) {
             (Kind::AllToAll, _) | (Kind::AllGather, 2) => PULLED_OUTPUTS_BYTES / ranks,
-            (Kind::AllGather, _) | (Kind::Broadcast, 2) => PULLED_SHORT_OUTPUT_BYTES,
+            (Kind::Broadcast, 2) => PULLED_BROADCAST_BYTES,
             _ => return false,
         };
         self.pulls
