@@ -64,7 +64,7 @@ impl Communicator {
     /// # Errors
     ///
     /// - [`Error::StartUp`] if a rank that is to stay is gone, stopped, or later than start-up's timeout, or if the
-    /// lists   differ. Its culprits are ranks of this communicator, and the shrink may be tried again.
+    ///   lists differ. Its culprits are ranks of this communicator, and the shrink may be tried again.
     /// - [`Error::InvalidArgument`] if this rank is excluded, or one is that does not exist.
     /// - [`Error::Aborted`] if another thread calls [`abort`](Self::abort) meanwhile.
     pub fn shrink(&self, exclude: Option<&[usize]>) -> Result<Self> {
