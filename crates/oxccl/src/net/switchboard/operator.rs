@@ -1,6 +1,7 @@
 //! The switchboard's thread.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::mem::{self, MaybeUninit};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -243,9 +244,11 @@ impl Operator {
             true if has_trunk => self.fading.push((peer, Instant::now() + GRACE)),
             true => {
                 health.log.info(format_args!("rank {peer} no longer listens: {unreached}"));
-                match self.hearings.len() < hearing::AT_ONCE || self.hearings.contains_key(&peer) {
-                    true => _ = self.hearings.entry(peer).or_insert_with(|| Hearing::open(&self.shared, peer)),
-                    false => health.hear(peer, News::Left(Departure::Lost)),
+                let has_room = self.hearings.len() < hearing::AT_ONCE;
+                match self.hearings.entry(peer) {
+                    Entry::Occupied(_) => {}
+                    Entry::Vacant(place) if has_room => _ = place.insert(Hearing::open(&self.shared, peer)),
+                    Entry::Vacant(_) => health.hear(peer, News::Left(Departure::Lost)),
                 }
             }
             false if channel == TRUNK && self.waiting.iter().all(|port| port.0 != peer) => {}
