@@ -336,7 +336,7 @@ fn a_refused_message_is_read_only_as_it_was_amended() {
             let edge = &links.edges[0];
             assert_eq!(receiver.open(edge).0, [0; 4]);
             edge.refuse();
-            spin_until(|| edge.is_refusal_answered());
+            spin_until(|| !edge.has_refused());
             assert_eq!((receiver.open(edge).0, links.slots[0].read()), ([1; 4], 1));
             receiver.release(edge);
         });

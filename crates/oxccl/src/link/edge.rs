@@ -53,12 +53,9 @@ pub(crate) struct Edge {
     released: Line<AtomicU32>,
     /// 1 while the receiver may be reading the sender's own memory.
     borrowing: Line<AtomicU32>,
-    /// 0, until the receiver makes it [`REFUSED`] and the sender then [`ANSWERED`].
+    /// 1 from the receiver's refusal until the sender's answer.
     refusal: Line<AtomicU32>,
 }
-
-const REFUSED: u32 = 1;
-const ANSWERED: u32 = 2;
 
 // SAFETY: `inline` is reached only through raw pointers, whose users follow the protocol.
 unsafe impl Sync for Edge {}
@@ -89,11 +86,12 @@ impl Edge {
     /// The receiver cannot reach the data of its next message, and reads no more until the sender has answered.
     /// `Release` pairs with the `Acquire` of [`Self::has_refused`].
     pub(crate) fn refuse(&self) {
-        self.refusal.store(REFUSED, Release);
+        self.refusal.store(1, Release);
     }
 
+    /// Whether there is a refusal that is yet to be answered.
     pub(crate) fn has_refused(&self) -> bool {
-        self.refusal.load(Acquire) == REFUSED
+        self.refusal.load(Acquire) != 0
     }
 
     /// Between a refusal and its answer, the sender may change the header at an [outstanding](Sender::outstanding)
@@ -104,13 +102,9 @@ impl Edge {
         words.iter().zip(header).for_each(|(word, value)| word.store(value, Relaxed));
     }
 
-    /// Publishes the amended messages. `Release` pairs with the `Acquire` of [`Self::is_refusal_answered`].
+    /// Publishes the amended messages. `Release` pairs with the receiver's `Acquire` in [`Self::has_refused`].
     pub(crate) fn answer_refusal(&self) {
-        self.refusal.store(ANSWERED, Release);
-    }
-
-    pub(crate) fn is_refusal_answered(&self) -> bool {
-        self.refusal.load(Acquire) == ANSWERED
+        self.refusal.store(0, Release);
     }
 }
 

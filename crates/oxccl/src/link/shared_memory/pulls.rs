@@ -14,8 +14,6 @@ use crate::link::{Awaited, Port, Traffic};
 pub(super) struct Pulls {
     /// Where the data of the message that is there has been put.
     pub landed: Option<usize>,
-    /// This rank has refused, and the peer has yet to answer.
-    awaits_slots: bool,
     /// The peer has refused.
     pub is_refused: bool,
 }
@@ -28,28 +26,25 @@ impl SharedMemory {
     /// As for [`Link::has_message`](crate::link::Link::has_message).
     #[inline]
     pub(super) unsafe fn pull(&mut self, Seat { local, index, .. }: Seat, awaited: &Awaited) -> bool {
+        let Neighbour::OtherProcess(_, Some(process)) = &self.neighbours[local] else { return true };
         let (ends, edge) = (&mut self.ends[index], self.edges[index].from());
-        if ends.pulls.awaits_slots {
-            ends.pulls.awaits_slots = !edge.is_refusal_answered();
-            return !ends.pulls.awaits_slots;
+        if edge.has_refused() {
+            return false;
         }
-        let (signature, place) = Place::of_header(ends.receiver.open(edge).0);
-        if let (Some(Place::Address(address)), Neighbour::OtherProcess(_, Some(process))) =
-            (place, &self.neighbours[local])
+        if let (signature, Some(Place::Address(address))) = Place::of_header(ends.receiver.open(edge).0)
             && signature == awaited.signature
             && ends.pulls.landed.is_none()
             && !awaited.destination.is_null()
         {
             // SAFETY: the caller's promise.
-            if unsafe { process.read(address, awaited.destination, awaited.bytes) } {
-                ends.pulls.landed = Some(awaited.destination.expose_provenance());
-            } else {
-                ends.pulls.awaits_slots = true;
+            if !unsafe { process.read(address, awaited.destination, awaited.bytes) } {
                 // A sender that sleeps is woken by its monitor's next tick.
                 edge.refuse();
+                return false;
             }
+            ends.pulls.landed = Some(awaited.destination.expose_provenance());
         }
-        !ends.pulls.awaits_slots
+        true
     }
 
     /// Whether a step need not wait for the peer. Unlike `has_message` it pulls nothing, which could take long.
@@ -65,8 +60,7 @@ impl SharedMemory {
     /// The loans that are out can still be read.
     pub(crate) unsafe fn answer_refusal(&mut self) -> Option<usize> {
         // In the first channel, a port's index is the peer's local number.
-        let has_refused = |&local: &usize| self.edges[local].to().has_refused() && !self.ends[local].pulls.is_refused;
-        let local = (0..self.members.len()).find(has_refused)?;
+        let local = self.edges[..self.members.len()].iter().position(|edges| edges.to().has_refused())?;
         let port = Port { peer: self.members[local], traffic: Traffic::Collective, stripe: 0 };
         for position in self.ends[local].sender.outstanding() {
             if let (Place::Address(address), bytes) = self.ends[local].held[position % DEPTH] {
