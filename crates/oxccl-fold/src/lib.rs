@@ -43,9 +43,6 @@ pub use isa::Isa;
 use kernel::Kernel;
 use mixed::Mixed;
 
-/// From this length on, a loop that asks for its lines ahead beats the C library's copy between two cores' caches.
-const PREFETCHED_COPY_BYTES: usize = 16 << 10;
-
 /// Where a result goes. Either pointer may be null.
 #[derive(Clone, Copy, Debug)]
 pub struct Sinks {
@@ -191,7 +188,6 @@ unsafe fn call(
 pub unsafe fn copy(isa: Isa, source: *const u8, sinks: Sinks, bytes: usize) {
     let only_sink = match (sinks.slot.is_null(), sinks.output.is_null()) {
         (true, true) => return,
-        _ if isa == Isa::Avx512 && bytes >= PREFETCHED_COPY_BYTES => None,
         (false, true) => Some(sinks.slot),
         (true, false) if !sinks.stream => Some(sinks.output),
         _ => None,

@@ -114,14 +114,9 @@ impl Chunk<'_> {
     unsafe fn combine(&self, step: &Step, sinks: Sinks, bytes: usize, wiring: &mut Wiring) {
         let job = &self.task.job;
         let divisor = self.divides(step).then_some(wiring.health.ranks as u32);
-        let keeps_input = self.task.is_pulled && step.copies_input() && sinks.slot.is_null();
         // SAFETY: the caller's promise.
         unsafe {
             match self.task.fold.filter(|_| step.action != Action::Copy) {
-                // No lines have to come from another core, so the C library's copy is the quickest.
-                None if keeps_input && !sinks.output.is_null() && !sinks.stream => {
-                    sinks.output.copy_from(wiring.sources[0], bytes)
-                }
                 None => wiring.copy(job.call.kind, step, wiring.sources[0], sinks, bytes),
                 Some(fold) if job.plan.needs.wide => {
                     wiring.widths.clear();

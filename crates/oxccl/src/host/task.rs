@@ -56,7 +56,7 @@ pub(super) struct Task {
     pub(super) fold: Option<Fold>,
     /// How the input and the output are lent, if they are.
     pub(super) loans: (Option<Loan>, Option<Loan>),
-    pub(super) is_pulled: bool,
+    is_pulled: bool,
     pub(super) stream: bool,
     /// How many of its turns have got somewhere.
     pub(super) moves: u64,
