@@ -1,4 +1,4 @@
-//! Hints that bring a cache line ahead of time. They change no memory, and take any address.
+//! Hints that move a cache line ahead of time. They change no memory, and take any address.
 
 use std::arch::asm;
 
@@ -26,4 +26,16 @@ hints! {
     for_reading_later: "prefetcht1", "pldl2keep";
     /// Asks for a line as a write would, so that this core alone has it.
     for_writing: "prefetchw", "pstl1keep";
+}
+
+/// Moves a line that this core has written to the cache that all share, where the next reader finds it sooner.
+#[inline(always)]
+pub fn hand_on(line: *const u8) {
+    // SAFETY: as for the others.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        asm!("cldemote [{}]", in(reg) line.addr(), options(readonly, nostack, preserves_flags));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = line;
 }

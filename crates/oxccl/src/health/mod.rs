@@ -176,6 +176,12 @@ impl Health {
         &self.status(self.rank).bell
     }
 
+    /// Those of all ranks.
+    #[inline]
+    pub(crate) fn bells(&self) -> impl Iterator<Item = &Bell> {
+        self.roster.statuses().iter().map(|status| &*status.bell)
+    }
+
     /// Names who deals with other hosts for this rank.
     pub(crate) fn appoint(&self, herald: Weak<dyn Herald>) {
         self.herald.get_or_init(|| herald);

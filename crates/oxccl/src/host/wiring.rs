@@ -127,7 +127,7 @@ impl Wiring {
     #[inline]
     pub(super) fn first_stripe(&self, call: &Call, plan: &Plan, bytes: usize) -> usize {
         let deals = plan.is_one_hop && matches!(call.kind, Kind::AllToAll | Kind::ReduceScatter);
-        match bytes <= NOTICE_BYTES && self.routes.network.is_none() {
+        match bytes <= NOTICE_BYTES && self.routes.network.is_none() && self.health.ranks > 1 {
             true if plan.is_one_hop && call.kind == Kind::Broadcast => Port::FEED,
             true if plan.is_exchange => Port::NOTICES,
             true if deals && shared_bytes(self.health.ranks - 1, bytes) <= NOTICE_BYTES => Port::SHARES,

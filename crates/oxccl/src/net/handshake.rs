@@ -18,7 +18,7 @@ use rustix::rand::{GetRandomFlags, getrandom};
 use crate::Error;
 
 /// Must change with anything that ranks send each other, over sockets or in shared memory.
-const WIRE_VERSION: u64 = 7;
+const WIRE_VERSION: u64 = 8;
 
 const MAGIC: &[u8; 8] = b"oxccl-hi";
 pub(super) const GREETING_LEN: usize = 64;

@@ -20,7 +20,7 @@ pub(super) const RECEIPT_PERIOD: u64 = 8;
 const COUNTS_PER_LINE: usize = 16;
 
 /// One rank's view of its host's feeds. Ranks go by their local numbers.
-pub(super) struct Feeds {
+pub(crate) struct Feeds {
     pub notices: Notices<ROUNDS, AHEAD>,
     /// A row for each reader, with a count for each writer.
     receipts: NonNull<[AtomicU64]>,
@@ -72,13 +72,22 @@ impl Feeds {
         pinned.wrapping_sub(self.read[reader]) < FEED_DEPTH
     }
 
-    /// Is done with the notice that has come.
+    /// Whether all readers are.
     #[inline]
-    pub(super) fn pass(&mut self, writer: usize) {
+    pub(crate) fn has_room_at_all(&mut self) -> bool {
+        // Asking them all lets the cache misses overlap.
+        (0..self.read.len()).fold(true, |all, reader| all & (reader == self.own || self.has_room(reader)))
+    }
+
+    /// Is done with the notice that has come, and says whether the writer can see that.
+    #[inline]
+    pub(crate) fn pass(&mut self, writer: usize) -> bool {
         self.notices.pass(writer);
         let count = self.notices.count(writer);
-        if count.is_multiple_of(RECEIPT_PERIOD) {
+        let shows = count.is_multiple_of(RECEIPT_PERIOD);
+        if shows {
             self.receipt(self.own, writer).store(count, Release);
         }
+        shows
     }
 }

@@ -130,6 +130,18 @@ impl SharedMemory {
         self.locals[peer] != usize::MAX
     }
 
+    /// What [`Port::NOTICES`] and [`Port::SHARES`] stand for.
+    #[inline]
+    pub(crate) fn notices(&mut self) -> &mut Notices {
+        &mut self.notices
+    }
+
+    /// What [`Port::FEED`] stands for.
+    #[inline]
+    pub(crate) fn feeds(&mut self) -> &mut Feeds {
+        &mut self.feeds
+    }
+
     #[inline]
     fn seat(&self, port: Port) -> Seat {
         let (local, channel) = (self.locals[port.peer], port.channel());
@@ -181,7 +193,7 @@ impl SharedMemory {
     /// Starts to take the cell for the next message, of so many `bytes`, from the receiver's cache.
     #[inline]
     pub(crate) fn claim_cell(&self, port: Port, bytes: usize) {
-        if port.stripe < Port::NOTICES && bytes <= INLINE_BYTES {
+        if bytes <= INLINE_BYTES {
             let index = self.seat(port).index;
             cache::claim(self.ends[index].sender.inline(self.edges[index].to()), bytes);
         }
@@ -309,7 +321,10 @@ impl Link for SharedMemory {
     fn release(&mut self, port: Port) {
         match port.stripe {
             Port::NOTICES | Port::SHARES => return self.notices.pass(self.locals[port.peer]),
-            Port::FEED => return self.feeds.pass(self.locals[port.peer]),
+            Port::FEED => {
+                self.feeds.pass(self.locals[port.peer]);
+                return;
+            }
             _ => {}
         }
         let index = self.seat(port).index;

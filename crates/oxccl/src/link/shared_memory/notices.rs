@@ -5,15 +5,22 @@
 //! that has read all of one round knows that all have read the round before. Other calls use [feeds](super::feeds).
 
 use std::cell::UnsafeCell;
-use std::ptr::NonNull;
+use std::mem::offset_of;
+use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use oxccl_fold::prefetch;
 
 use super::cache;
 use crate::call::Signature;
 
 /// The most data in a notice.
 pub(crate) const NOTICE_BYTES: usize = 2048;
+
+/// How much of a notice's data can share the stamp's cache line.
+const BESIDE_STAMP: usize = 32;
+const _: () = assert!(offset_of!(Notice, data) + BESIDE_STAMP == cache::LINE);
 
 /// The room that so many `shares` of so many `bytes` take in a notice.
 #[inline]
@@ -45,13 +52,27 @@ struct Notice {
     /// Its round, from 1. The writer's `Release` pairs with the readers' `Acquire`.
     stamp: AtomicU64,
     signature: [AtomicU64; 3],
-    data: UnsafeCell<[u8; NOTICE_BYTES]>,
+    data: UnsafeCell<[u8; BESIDE_STAMP + NOTICE_BYTES]>,
+}
+
+impl Notice {
+    #[inline]
+    fn start(&self) -> *const u8 {
+        ptr::from_ref(self).cast()
+    }
+
+    /// Where it has data of so many `bytes`. Unless all fits beside the stamp, that line is left alone, since readers
+    /// that poll would take it away between the data's store and the stamp's.
+    #[inline]
+    fn data(&self, bytes: usize) -> *mut u8 {
+        self.data.get().cast::<u8>().wrapping_add(if bytes > BESIDE_STAMP { BESIDE_STAMP } else { 0 })
+    }
 }
 
 /// One rank's view of its host's notices. Ranks go by their local numbers, and each has so many `ROUNDS` of them. It
 /// needs one that may still be read, one to write, and one whose lines it claims meanwhile. That one is so many `AHEAD`
-/// of the next: where no reader polls yet, the stamp's line can be claimed too.
-pub(super) struct Notices<const ROUNDS: usize = 4, const AHEAD: usize = 0> {
+/// of the next, which readers may be polling already.
+pub(crate) struct Notices<const ROUNDS: usize = 4, const AHEAD: usize = 0> {
     of_all: NonNull<[[Notice; ROUNDS]]>,
     own: usize,
     /// How many of each rank's notices this rank is done with, or for itself, has pinned.
@@ -93,11 +114,22 @@ impl<const ROUNDS: usize, const AHEAD: usize> Notices<ROUNDS, AHEAD> {
         self.rounds.len() - 1
     }
 
+    /// Whether two ranks answer each other. Several readers lose by the hints that speed that up, and so does a feed.
+    #[inline]
+    fn is_dialogue(&self) -> bool {
+        AHEAD == 0 && self.peers() == 1
+    }
+
     /// Where to build this rank's next notice, of so many `bytes`.
     #[inline]
     pub(super) fn blank(&self, bytes: usize) -> *mut u8 {
         assert!(bytes <= NOTICE_BYTES);
-        self.next(self.own).data.get().cast()
+        let notice = self.next(self.own);
+        if self.is_dialogue() {
+            // The peer may be polling it, and this lets the wait for it overlap with the data's.
+            prefetch::for_writing(notice.start());
+        }
+        notice.data(bytes)
     }
 
     /// Shows a call's message to all, unless it is there already.
@@ -106,7 +138,7 @@ impl<const ROUNDS: usize, const AHEAD: usize> Notices<ROUNDS, AHEAD> {
     ///
     /// `data` has so many `bytes`.
     #[inline]
-    pub(super) unsafe fn pin(&mut self, signature: Signature, data: *const u8, bytes: usize) {
+    pub(crate) unsafe fn pin(&mut self, signature: Signature, data: *const u8, bytes: usize) {
         if self.last_call.replace(signature.number) == Some(signature.number) {
             return;
         }
@@ -137,46 +169,67 @@ impl<const ROUNDS: usize, const AHEAD: usize> Notices<ROUNDS, AHEAD> {
         }
     }
 
+    /// Shows each other rank its share of `data`.
+    ///
+    /// # Safety
+    ///
+    /// `data` has so many `bytes` for each rank.
+    #[inline]
+    pub(crate) unsafe fn pin_shares(&mut self, signature: Signature, data: *const u8, bytes: usize) {
+        for reader in (0..self.rounds.len()).filter(|&reader| reader != self.own) {
+            // SAFETY: as in `pin`.
+            unsafe { self.blank_share(reader, bytes).copy_from_nonoverlapping(data.add(reader * bytes), bytes) };
+        }
+        self.publish(signature, shared_bytes(self.peers(), bytes));
+    }
+
     #[inline]
     fn publish(&mut self, signature: Signature, bytes: usize) {
         let notice = self.next(self.own);
         let Signature { number, count, terms } = signature;
         notice.signature.iter().zip([number, count, terms]).for_each(|(word, value)| word.store(value, Relaxed));
         notice.stamp.store(self.rounds[self.own] + 1, Release);
+        if self.is_dialogue() {
+            cache::hand_on(notice.data(bytes), bytes);
+            prefetch::hand_on(notice.start());
+        }
         self.rounds[self.own] += 1;
         // Later calls are likely to be as long.
         let later = self.later(self.own, AHEAD);
-        if AHEAD > 0 {
-            oxccl_fold::prefetch::for_writing(std::ptr::from_ref(later).cast());
+        if AHEAD > 0 || self.is_dialogue() {
+            prefetch::for_writing(later.start());
         }
-        cache::claim(later.data.get().cast(), bytes);
+        cache::claim(later.data(bytes), bytes);
     }
 
     #[inline]
-    pub(super) fn has_come(&self, rank: usize) -> bool {
+    pub(crate) fn has_come(&self, rank: usize) -> bool {
         self.next(rank).stamp.load(Acquire) == self.rounds[rank] + 1
     }
 
     /// The notice that [has come](Self::has_come), with its data unless that cannot be `bytes` long.
     #[inline]
-    pub(super) fn read(&self, rank: usize, bytes: usize) -> (Signature, Option<*const u8>) {
-        self.read_at(rank, 0, bytes)
+    pub(crate) fn read(&self, rank: usize, bytes: usize) -> (Signature, Option<*const u8>) {
+        self.read_part(rank, bytes, 0, bytes)
     }
 
     /// The same for this rank's share of it.
     #[inline]
-    pub(super) fn read_share(&self, rank: usize, bytes: usize) -> (Signature, Option<*const u8>) {
-        let (signature, data) = self.read_at(rank, share_offset(rank, self.own, bytes), bytes);
-        (signature, data.inspect(|&data| oxccl_fold::prefetch::for_reading(data)))
+    pub(crate) fn read_share(&self, rank: usize, bytes: usize) -> (Signature, Option<*const u8>) {
+        self.read_part(rank, shared_bytes(self.peers(), bytes), share_offset(rank, self.own, bytes), bytes)
     }
 
+    /// The `bytes` at `offset`, in data that is `whole` bytes long.
     #[inline]
-    fn read_at(&self, rank: usize, offset: usize, bytes: usize) -> (Signature, Option<*const u8>) {
+    fn read_part(&self, rank: usize, whole: usize, offset: usize, bytes: usize) -> (Signature, Option<*const u8>) {
         let notice = self.next(rank);
         let [number, count, terms] = notice.signature.each_ref().map(|word| word.load(Relaxed));
-        let data =
-            (offset + bytes <= NOTICE_BYTES).then(|| notice.data.get().cast::<u8>().wrapping_add(offset).cast_const());
-        (Signature { number, count, terms }, data.inspect(|&data| cache::fetch(data, bytes)))
+        let data = (whole <= NOTICE_BYTES).then(|| notice.data(whole).wrapping_add(offset).cast_const());
+        if let Some(data) = data {
+            prefetch::for_reading(data);
+            cache::fetch(data, bytes);
+        }
+        (Signature { number, count, terms }, data)
     }
 
     /// How many notices of `rank` this rank is done with, or for itself, has pinned.
@@ -189,5 +242,12 @@ impl<const ROUNDS: usize, const AHEAD: usize> Notices<ROUNDS, AHEAD> {
     #[inline]
     pub(super) fn pass(&mut self, rank: usize) {
         self.rounds[rank] += 1;
+    }
+
+    /// Is done with everyone's in the round that it has pinned last.
+    #[inline]
+    pub(crate) fn pass_all(&mut self) {
+        let round = self.rounds[self.own];
+        self.rounds.fill(round);
     }
 }

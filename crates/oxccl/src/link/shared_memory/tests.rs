@@ -123,6 +123,33 @@ fn a_notice_lasts_while_its_writer_runs_a_round_ahead() {
 }
 
 #[test]
+fn shares_are_read_alike_whether_pinned_at_once_or_one_by_one() {
+    let mut links = links(4);
+    let share = |from: usize, to: usize, bytes| (0..bytes).map(move |at| (64 * from + 16 * to + at) as u8);
+    for bytes in 0..=NOTICE_BYTES / 3 / 8 * 8 {
+        let at_once = |rank: usize| (rank + bytes) % 2 == 0;
+        for (rank, link) in links.iter_mut().enumerate() {
+            let data: Vec<_> = (0..4).flat_map(|to| share(rank, to, bytes)).collect();
+            let to = |peer: usize| message(bytes as u64, data[peer * bytes..].as_ptr(), bytes);
+            let others = (0..4).filter(|&peer| peer != rank);
+            // SAFETY: the data has a share for each rank.
+            unsafe {
+                match at_once(rank) {
+                    true => link.notices().pin_shares(to(0).signature, data.as_ptr(), bytes),
+                    false => others.for_each(|peer| link.post(port(peer, Port::SHARES), to(peer))),
+                }
+            }
+        }
+        for (rank, link) in links.iter_mut().enumerate() {
+            for peer in (0..4).filter(|&peer| peer != rank) {
+                let expected = (bytes as u64, share(peer, rank, bytes).collect());
+                assert_eq!(receive(link, port(peer, Port::SHARES), bytes), expected);
+            }
+        }
+    }
+}
+
+#[test]
 fn a_feed_waits_for_its_slowest_reader_and_loses_nothing() {
     let (mut links, mut sent, mut read, mut dice) = (links(3), 0, [0; 3], 1_u64);
     let mut times_full = 0;

@@ -1,57 +1,25 @@
-//! A collective of one chunk in shared memory, in straight-line code. A short call's time goes into instructions, and
-//! a task and the lanes' passes need several times as many.
-//!
-//! It sends the plan's own messages, so ranks need not agree on taking it. It only knows how to succeed: if a peer is
-//! late or lends, or anything is amiss, it stops between two phases, and a task goes on from there.
+//! The shortcut for calls that travel on edges: any plain plan, phase by phase.
 
 use std::mem::MaybeUninit;
 use std::ptr;
 
 use oxccl_fold::Sinks;
-use oxccl_plan::{Action, Divides, Needs, Operator, Plan, Source, Step};
+use oxccl_plan::{Action, Source, Step};
 
-use super::wiring::Wiring;
-use crate::call::{Call, Signature};
+use super::{Shortcut, Wiring};
 use crate::link::{INLINE_BYTES, Link, Outgoing, Patience, Port, Tenure, Traffic, Waiting};
 
-pub(super) struct Shortcut<'a> {
-    call: &'a Call,
-    plan: &'a Plan,
-    pub(super) signature: Signature,
-    longest_slice: usize,
-    stripe: usize,
-}
-
-impl<'a> Shortcut<'a> {
-    /// Gives the call its number, if the shortcut can run it.
-    #[inline]
-    pub(super) fn new(call: &'a Call, plan: &'a Plan, wiring: &Wiring) -> Option<Self> {
-        let (Needs { bundle, scratch, wide, .. }, longest_slice) = (plan.needs, call.longest_slice(plan.slices));
-        let is_plain = bundle == 1 && scratch == 0 && !wide;
-        let reads_input_as_it_is = plan.divides == Divides::AtFinish && call.op.operator() != Operator::PreMulSum;
-        let is_even = call.kind.is_collective() && !call.kind.is_uneven();
-        let is_one_chunk = wiring.routes.network.is_none() && longest_slice <= wiring.cutter.capacity.message_bytes;
-        let can_lend = || [call.input, call.output].iter().any(|&span| wiring.routes.shared.loan(span, None).is_some());
-        let fits = is_plain && reads_input_as_it_is && is_even && is_one_chunk;
-        if !fits || (wiring.lends(longest_slice) && (can_lend() || wiring.cutter.is_pulled(call, plan))) {
-            return None;
-        }
-        let signature = Signature::new(call, wiring.health.next_call());
-        Some(Self { call, plan, signature, longest_slice, stripe: wiring.first_stripe(call, plan, longest_slice) })
-    }
-
+impl Shortcut<'_> {
     #[inline]
     fn port(&self, peer: usize) -> Port {
-        Port { peer, traffic: Traffic::Collective, stripe: self.stripe }
+        Port { peer, traffic: Traffic::Collective, stripe: 0 }
     }
 
-    /// Runs as many phases as it can without a long wait, and says how many.
-    ///
     /// # Safety
     ///
-    /// The call's buffers are valid, and its own. No other collective is under way.
-    #[inline]
-    pub(super) unsafe fn run(&self, wiring: &mut Wiring, patience: Patience) -> usize {
+    /// As for [`Self::run`].
+    #[inline(never)]
+    pub(super) unsafe fn run_on_edges(&self, wiring: &mut Wiring, patience: Patience) -> usize {
         let mut done = 0;
         for phase in &self.plan.phases {
             if !self.await_phase(phase, wiring, patience) {
@@ -117,9 +85,9 @@ impl<'a> Shortcut<'a> {
     /// As for [`Self::run`]. The step's phase has been [awaited](Self::await_phase).
     #[inline]
     unsafe fn run_step(&self, step: &Step, wiring: &mut Wiring) {
-        let (call, operator) = (self.call, self.call.op.operator());
-        let fold = if step.action == Action::Copy { None } else { wiring.fold(call.data_type, operator) };
-        let Wiring { sources, inbox, routes, health, .. } = wiring;
+        let call = self.call;
+        let fold = if step.action == Action::Copy { None } else { wiring.fold(call.data_type, call.op.operator()) };
+        let Wiring { sources, inbox, routes, .. } = wiring;
         let (slice, link) = (call.slice(step, self.plan.slices), &mut routes.shared);
         sources.clear();
         for source in &step.sources {
@@ -141,7 +109,7 @@ impl<'a> Shortcut<'a> {
         let writes_output = step.keep && !(call.in_place && step.copies_input());
         let output = ptr::with_exposed_provenance_mut(if writes_output { slice.output } else { 0 });
         let sinks = Sinks { slot, output, stream: false };
-        let divisor = (operator == Operator::Avg && step.action == Action::Finish).then_some(health.ranks as u32);
+        let divisor = self.divisor(wiring).filter(|_| step.action == Action::Finish);
         // SAFETY: the sources are the call's input and messages that are open, and the sinks are its output and a
         // place for its message. All are as long as the slice.
         unsafe {
