@@ -33,8 +33,11 @@ fn is_sliced(kind: Kind) -> bool {
 /// Bytes in a share at which something changes.
 pub fn switches(path: Path, kind: Kind, ranks: usize) -> Vec<usize> {
     let (mut sizes, between_two, read_in_a_step) = match path {
-        // Inline, lent, and one chunk, which is also the longest eager send.
-        Path::Host => (vec![216, 4 << 10, 64 << 10], 256 << 10, 20 << 10),
+        // Beside a notice's stamp, inline, a whole notice, lent, and one chunk, which is also the longest eager send.
+        Path::Host => {
+            let between_two = if kind == Kind::AllReduce { 24 << 10 } else { 256 << 10 };
+            (vec![32, 216, 2 << 10, 4 << 10, 64 << 10], between_two, 20 << 10)
+        }
         // One chunk, one uneven chunk, eager, and lent.
         Path::Gpu => (vec![4 << 10, 32 << 10, 64 << 10, 128 << 10], 4 << 20, 6 << 20),
         // Eager, which is also one message of fp8 made wide, and one message.
