@@ -29,7 +29,7 @@ pub struct Plan {
     /// Whether this is true of every rank: it sends one message, the same to all others, and gets one from each.
     pub is_exchange: bool,
     /// Whether this is true of every rank: it first sends parts of its input, at most one to each peer, and then only
-    /// copies or folds into its output what has come and its own part.
+    /// copies or folds into its output what has come and its own part. It folds in rank order.
     pub is_one_hop: bool,
     /// Where a float average divides.
     pub divides: Divides,

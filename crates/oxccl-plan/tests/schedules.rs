@@ -292,6 +292,10 @@ fn in_one_hop_every_rank_sends_from_its_input_and_then_only_fills_its_output() {
             let fills = filling.iter().flatten().all(|step| step.keep && step.receivers.is_empty());
             let sends_once = receivers.is_sorted_by(|a, b| a < b);
             assert!(plan.is_one_hop && filling.len() <= 1 && fills && sends_once, "{schedule:?}: {plan:?}");
+            for step in plan.steps().filter(|step| step.sources.len() > 1) {
+                let in_order = step.sources.iter().enumerate().all(|(rank, from)| from.peer().unwrap_or(rank) == rank);
+                assert!(in_order && step.sources.len() == ranks, "{schedule:?}: {plan:?}");
+            }
             hops += 1;
         }
     }

@@ -5,7 +5,7 @@
 //! or, sliced, two steps in which it reads 2S(n-1)/n. The other calls take one step, and move each
 //! byte once to each rank that needs it.
 //!
-//! The plans over all ranks are written out, since the GPU's kernel counts on their shape.
+//! The plans over all ranks are written out, since the GPU's kernel and the host's shortcut count on their shape.
 
 use super::draft::Draft;
 use super::load::{Cargo, Demand, Load};

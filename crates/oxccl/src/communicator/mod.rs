@@ -136,7 +136,7 @@ impl Communicator {
         ranks.iter().any(|&rank| self.host_of(rank) != self.host_of(self.rank()))
     }
 
-    fn host(&self) -> &host::Executor {
+    pub(crate) fn host(&self) -> &host::Executor {
         &self.parts.host
     }
 

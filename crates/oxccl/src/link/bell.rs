@@ -14,6 +14,7 @@ use super::sync::{self, AtomicU32, fence};
 pub(crate) struct Bell(AtomicU32);
 
 /// The state of a bell that has not rung since it was armed.
+#[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Armed(u32);
 
 impl Bell {

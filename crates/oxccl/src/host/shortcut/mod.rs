@@ -6,6 +6,8 @@
 
 mod edges;
 mod notices;
+#[cfg(test)]
+mod tests;
 
 use oxccl_plan::{Divides, Needs, Operator, Plan};
 

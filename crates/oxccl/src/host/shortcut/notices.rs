@@ -19,7 +19,7 @@ impl Shortcut<'_> {
         let Self { call, signature, longest_slice: bytes, .. } = *self;
         let (rank, deals) = (wiring.health.rank, self.stripe == Port::SHARES);
         let (notices, input) = (wiring.routes.shared.notices(), ptr::with_exposed_provenance(call.input.address));
-        // SAFETY: the input is one slice, or has one for each rank.
+        // SAFETY: the input is one slice, or has one for each rank. The last collective has read all of its round.
         unsafe {
             if deals { notices.pin_shares(signature, input, bytes) } else { notices.pin(signature, input, bytes) }
         };
@@ -68,20 +68,15 @@ impl Shortcut<'_> {
     unsafe fn finish(&self, wiring: &mut Wiring) {
         let Self { call, longest_slice: bytes, .. } = *self;
         let output = ptr::with_exposed_provenance_mut::<u8>(call.output.address);
-        let fold = if call.kind.reduces() { wiring.fold(call.data_type, call.op.operator()) } else { None };
-        // SAFETY: the caller's promise. In place, this rank's source is its own slice of the output.
-        unsafe {
-            match fold {
-                Some(fold) => {
-                    let sinks = Sinks { slot: ptr::null_mut(), output, stream: false };
-                    fold.run(&wiring.sources, sinks, bytes, self.divisor(wiring));
-                }
-                None if bytes == 0 => {}
-                None => {
-                    let copy = |(rank, &source): (usize, _)| output.add(rank * bytes).copy_from(source, bytes);
-                    wiring.sources.iter().enumerate().for_each(copy);
-                }
+        if !call.kind.reduces() {
+            for (rank, &source) in wiring.sources.iter().enumerate() {
+                // SAFETY: the output has a slice for each rank. In place, this rank's source is its own slice there.
+                unsafe { output.add(rank * bytes).copy_from(source, bytes) };
             }
+        } else if let Some(fold) = wiring.fold(call.data_type, call.op.operator()) {
+            let sinks = Sinks { slot: ptr::null_mut(), output, stream: false };
+            // SAFETY: the output is one slice. In place, it is this rank's source.
+            unsafe { fold.run(&wiring.sources, sinks, bytes, self.divisor(wiring)) };
         }
     }
 
@@ -94,13 +89,13 @@ impl Shortcut<'_> {
     pub(super) unsafe fn feed(&self, wiring: &mut Wiring, patience: Patience) -> usize {
         let Self { call, signature, longest_slice: bytes, .. } = *self;
         let (feeds, mut waiting) = (wiring.routes.shared.feeds(), Waiting::new(patience));
-        while !feeds.has_room_at_all() {
+        while !feeds.has_room_everywhere() {
             if !waiting.spin() {
                 return 0;
             }
         }
         let input = ptr::with_exposed_provenance(call.input.address);
-        // SAFETY: the caller's promise, and the buffers are apart unless the call is in place.
+        // SAFETY: the caller's promise. There is room, and the buffers are apart unless the call is in place.
         unsafe {
             feeds.notices.pin(signature, input, bytes);
             if !call.in_place {

@@ -74,7 +74,7 @@ impl Feeds {
 
     /// Whether all readers are.
     #[inline]
-    pub(crate) fn has_room_at_all(&mut self) -> bool {
+    pub(crate) fn has_room_everywhere(&mut self) -> bool {
         // Asking them all lets the cache misses overlap.
         (0..self.read.len()).fold(true, |all, reader| all & (reader == self.own || self.has_room(reader)))
     }

@@ -136,13 +136,14 @@ impl<const ROUNDS: usize, const AHEAD: usize> Notices<ROUNDS, AHEAD> {
     ///
     /// # Safety
     ///
-    /// `data` has so many `bytes`.
+    /// `data` has so many `bytes`, and nobody reads the blank notice: this rank has read all of the last round, or its
+    /// feed has room.
     #[inline]
     pub(crate) unsafe fn pin(&mut self, signature: Signature, data: *const u8, bytes: usize) {
         if self.last_call.replace(signature.number) == Some(signature.number) {
             return;
         }
-        // SAFETY: the caller's promise, and nobody reads the blank notice.
+        // SAFETY: the caller's promise.
         unsafe { fill(self.blank(bytes), data, bytes) };
         self.publish(signature, bytes);
     }
@@ -157,10 +158,10 @@ impl<const ROUNDS: usize, const AHEAD: usize> Notices<ROUNDS, AHEAD> {
     ///
     /// # Safety
     ///
-    /// `data` has so many `bytes`.
+    /// As for [`Self::pin`].
     #[inline]
     pub(super) unsafe fn add_share(&mut self, signature: Signature, reader: usize, data: *const u8, bytes: usize) {
-        // SAFETY: as in `pin`.
+        // SAFETY: the caller's promise.
         unsafe { fill(self.blank_share(reader, bytes), data, bytes) };
         self.shares += 1;
         if self.shares == self.peers() {
@@ -173,11 +174,11 @@ impl<const ROUNDS: usize, const AHEAD: usize> Notices<ROUNDS, AHEAD> {
     ///
     /// # Safety
     ///
-    /// `data` has so many `bytes` for each rank.
+    /// As for [`Self::pin`], with so many `bytes` for each rank.
     #[inline]
     pub(crate) unsafe fn pin_shares(&mut self, signature: Signature, data: *const u8, bytes: usize) {
         for reader in (0..self.rounds.len()).filter(|&reader| reader != self.own) {
-            // SAFETY: as in `pin`.
+            // SAFETY: the caller's promise.
             unsafe { self.blank_share(reader, bytes).copy_from_nonoverlapping(data.add(reader * bytes), bytes) };
         }
         self.publish(signature, shared_bytes(self.peers(), bytes));
