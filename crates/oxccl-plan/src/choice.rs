@@ -32,7 +32,8 @@ impl Medium {
     #[inline]
     const fn slicing_pays(self, kind: Kind, bytes: usize, ranks: usize) -> bool {
         let (between_two, read_in_a_step) = match self {
-            Self::Host if matches!(kind, Kind::AllReduce) => (24 << 10, 20 << 10),
+            // Copied buffers would gain a little from 32 KiB, but lent ones lose much.
+            Self::Host if matches!(kind, Kind::AllReduce) => (64 << 10, 20 << 10),
             Self::Host => (256 << 10, 20 << 10),
             Self::OneGpu => (4 << 20, 6 << 20),
             Self::LinkedGpus => (2 << 20, 1 << 20),

@@ -35,7 +35,7 @@ pub fn switches(path: Path, kind: Kind, ranks: usize) -> Vec<usize> {
     let (mut sizes, between_two, read_in_a_step) = match path {
         // Beside a notice's stamp, inline, a whole notice, lent, and one chunk, which is also the longest eager send.
         Path::Host => {
-            let between_two = if kind == Kind::AllReduce { 24 << 10 } else { 256 << 10 };
+            let between_two = if kind == Kind::AllReduce { 64 << 10 } else { 256 << 10 };
             (vec![32, 216, 2 << 10, 4 << 10, 64 << 10], between_two, 20 << 10)
         }
         // One chunk, one uneven chunk, eager, and lent.

@@ -1,7 +1,7 @@
 //! A job in progress: on each stripe, its plan's steps for one chunk, then for the next.
 
 use oxccl_fold::Fold;
-use oxccl_plan::{Cut, Kind, MAX_STRIPES, Step, bundles};
+use oxccl_plan::{Cut, Kind, MAX_STRIPES, SHORT_MESSAGE_BYTES, Step, bundles};
 
 use super::chunk::Chunk;
 use super::wiring::Wiring;
@@ -87,6 +87,9 @@ impl Task {
         let touched = call.output.bytes + call.input.bytes.min(call.output.bytes);
         let outgrows_caches = touched >= wiring.per_neighbour(STREAM_BYTES).max(CORE_CACHE_BYTES);
         let stream = !reads_output && in_host_memory && outgrows_caches;
+        // Neighbours would read a streamed output from memory, but find a slot in the cache. For a slice of one message,
+        // a gift is quicker than a loan too.
+        let lends_output = routes.network.is_some() || !(stream || longest_slice <= SHORT_MESSAGE_BYTES);
         let signature = Signature::new(call, number);
         Self {
             signature: if in_host_memory { signature } else { signature.on_gpu() },
@@ -94,8 +97,7 @@ impl Task {
             first_stripe: if in_host_memory { wiring.first_stripe(call, &job.plan, longest_slice) } else { 0 },
             cut: wiring.cutter.cut(&job, !in_host_memory),
             fold: Fold::new(wiring.isa, call.data_type, call.op.operator()),
-            // Neighbours would read a streamed output from memory, but find a slot in the cache.
-            loans: (input, output.filter(|_| !stream || routes.network.is_some())),
+            loans: (input, output.filter(|_| lends_output)),
             is_pulled,
             stream,
             moves: 0,
