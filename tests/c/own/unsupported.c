@@ -1,5 +1,6 @@
 /* What only NVIDIA's library has must fail, and say so. */
 #include <dlfcn.h>
+#include <string.h>
 
 #include "harness.h"
 
@@ -42,6 +43,35 @@ CASE(device_side_and_one_sided_calls_are_not_supported, 1, ANYWHERE) {
 }
 
 /* Clients ask these two before they use the device-side API. */
+CASE(the_properties_fill_as_much_as_both_sides_know, 2, ANYWHERE) {
+  enum { KNOWN = 152, POISON = 0xaa };
+  struct {
+    size_t size;
+    unsigned magic, version;
+    unsigned char before_teams[24];
+    int teams;
+    unsigned char before_name[12];
+    uint64_t name;
+    unsigned char rest[KNOWN];
+  } properties;
+  const unsigned char *bytes = (const unsigned char *)&properties;
+  int (*query)(ncclComm_t, void *) = find("ncclCommQueryProperties");
+
+  ncclComm_t comm = join(me);
+  /* An older caller's, and a newer one's. */
+  const size_t sizes[] = {40, sizeof properties};
+  for (int i = 0; i < 2; i++) {
+    memset(&properties, POISON, sizeof properties);
+    properties.size = sizes[i], properties.magic = NCCL_API_MAGIC, properties.version = NCCL_VERSION_CODE;
+    CHECK(query(comm, &properties));
+    for (size_t at = sizes[i] < KNOWN ? sizes[i] : KNOWN; at < sizeof properties; at++) EQUAL(bytes[at], POISON);
+  }
+  for (size_t at = 64; at < KNOWN; at++) EQUAL(bytes[at], 0);
+  EQUAL(properties.teams, 2);
+  EXPECT(properties.name != 0);
+  leave(me, comm);
+}
+
 CASE(the_properties_and_teams_promise_no_device_side_api, 2, ANYWHERE) {
   typedef struct {
     int ranks, rank, stride;
