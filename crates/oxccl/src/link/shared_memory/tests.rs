@@ -127,7 +127,7 @@ fn shares_are_read_alike_whether_pinned_at_once_or_one_by_one() {
     let mut links = links(4);
     let share = |from: usize, to: usize, bytes| (0..bytes).map(move |at| (64 * from + 16 * to + at) as u8);
     for bytes in 0..=NOTICE_BYTES / 3 / 8 * 8 {
-        let at_once = |rank: usize| (rank + bytes) % 2 == 0;
+        let at_once = |rank: usize| (rank + bytes).is_multiple_of(2);
         for (rank, link) in links.iter_mut().enumerate() {
             let data: Vec<_> = (0..4).flat_map(|to| share(rank, to, bytes)).collect();
             let to = |peer: usize| message(bytes as u64, data[peer * bytes..].as_ptr(), bytes);
