@@ -47,6 +47,17 @@ impl Waiting {
         true
     }
 
+    /// Spins until `is_there`, or returns `false` if it is time to yield.
+    #[inline]
+    pub(crate) fn spin_until(&mut self, mut is_there: impl FnMut() -> bool) -> bool {
+        while !is_there() {
+            if !self.spin() {
+                return false;
+            }
+        }
+        true
+    }
+
     /// Spins or yields once, or returns `false` if it is time to sleep.
     pub(crate) fn linger(&mut self) -> bool {
         if self.spin() {

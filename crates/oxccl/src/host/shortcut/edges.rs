@@ -42,10 +42,8 @@ impl Shortcut<'_> {
         awaited.clear();
         for step in phase {
             for &peer in &step.receivers {
-                while !link.has_room(self.port(peer)) {
-                    if !waiting.spin() {
-                        return false;
-                    }
+                if !waiting.spin_until(|| link.has_room(self.port(peer))) {
+                    return false;
                 }
                 if step.copies_input() {
                     link.claim_cell(self.port(peer), self.longest_slice);

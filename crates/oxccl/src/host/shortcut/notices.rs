@@ -88,11 +88,9 @@ impl Shortcut<'_> {
     #[inline]
     pub(super) unsafe fn feed(&self, wiring: &mut Wiring, patience: Patience) -> usize {
         let Self { call, signature, longest_slice: bytes, .. } = *self;
-        let (feeds, mut waiting) = (wiring.routes.shared.feeds(), Waiting::new(patience));
-        while !feeds.has_room_everywhere() {
-            if !waiting.spin() {
-                return 0;
-            }
+        let feeds = wiring.routes.shared.feeds();
+        if !Waiting::new(patience).spin_until(|| feeds.has_room_everywhere()) {
+            return 0;
         }
         let input = ptr::with_exposed_provenance(call.input.address);
         // SAFETY: the caller's promise. There is room, and the buffers are apart unless the call is in place.
@@ -114,11 +112,9 @@ impl Shortcut<'_> {
     #[inline]
     pub(super) unsafe fn follow(&self, wiring: &mut Wiring, patience: Patience) -> usize {
         let Self { call, signature, longest_slice: bytes, .. } = *self;
-        let (feeds, mut waiting) = (wiring.routes.shared.feeds(), Waiting::new(patience));
-        while !feeds.notices.has_come(call.root) {
-            if !waiting.spin() {
-                return 0;
-            }
+        let feeds = wiring.routes.shared.feeds();
+        if !Waiting::new(patience).spin_until(|| feeds.notices.has_come(call.root)) {
+            return 0;
         }
         let (found, data) = feeds.notices.read(call.root, bytes);
         let Some(data) = data.filter(|_| found == signature) else { return 0 };
