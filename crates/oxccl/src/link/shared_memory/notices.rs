@@ -177,11 +177,11 @@ impl<const ROUNDS: usize, const AHEAD: usize> Notices<ROUNDS, AHEAD> {
     /// As for [`Self::pin`], with so many `bytes` for each rank.
     #[inline]
     pub(crate) unsafe fn pin_shares(&mut self, signature: Signature, data: *const u8, bytes: usize) {
-        for reader in (0..self.rounds.len()).filter(|&reader| reader != self.own) {
+        let own = self.own;
+        for reader in (0..self.rounds.len()).filter(|&reader| reader != own) {
             // SAFETY: the caller's promise.
-            unsafe { self.blank_share(reader, bytes).copy_from_nonoverlapping(data.add(reader * bytes), bytes) };
+            unsafe { self.add_share(signature, reader, data.add(reader * bytes), bytes) };
         }
-        self.publish(signature, shared_bytes(self.peers(), bytes));
     }
 
     #[inline]
