@@ -32,7 +32,8 @@ impl<'a> Shortcut<'a> {
         let reads_input_as_it_is = plan.divides == Divides::AtFinish && call.op.operator() != Operator::PreMulSum;
         let is_even = call.kind.is_collective() && !call.kind.is_uneven();
         let is_one_chunk = wiring.routes.network.is_none() && longest_slice <= wiring.cutter.capacity.message_bytes;
-        let can_lend = || [call.input, call.output].iter().any(|&span| wiring.routes.shared.loan(span, None).is_some());
+        // An output of one chunk is never lent.
+        let can_lend = || wiring.routes.shared.loan(call.input, None).is_some();
         let fits = is_plain && reads_input_as_it_is && is_even && is_one_chunk;
         if !fits || (wiring.lends(longest_slice) && (can_lend() || wiring.cutter.is_pulled(call, plan))) {
             return None;
