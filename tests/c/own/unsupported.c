@@ -42,7 +42,6 @@ CASE(device_side_and_one_sided_calls_are_not_supported, 1, ANYWHERE) {
   leave(me, comm);
 }
 
-/* Clients ask these two before they use the device-side API. */
 CASE(the_properties_fill_as_much_as_both_sides_know, 2, ANYWHERE) {
   enum { KNOWN = 152, POISON = 0xaa };
   struct {
@@ -72,6 +71,7 @@ CASE(the_properties_fill_as_much_as_both_sides_know, 2, ANYWHERE) {
   leave(me, comm);
 }
 
+/* Clients ask these two before they use the device-side API. */
 CASE(the_properties_and_teams_promise_no_device_side_api, 2, ANYWHERE) {
   typedef struct {
     int ranks, rank, stride;

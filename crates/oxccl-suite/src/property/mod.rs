@@ -107,7 +107,7 @@ fn on_gpu() -> Vec<Test> {
     ];
     for ranks in [2, 3, 4, 8] {
         let staged = |pass| Pass { zero_copy: Nobody, sweep: OneIn(16), ..pass };
-        // In one job, these would come near its deadline while other tests take turns on the GPU.
+        // In one job, these would outlast its usual deadline with 8 threads.
         tests.push(test(&matches("direct"), Threads(ranks), &[DIRECT.with_largest(), staged(DIRECT).with_largest()]));
         tests.push(test(&matches("ring"), Threads(ranks), &[RING, staged(RING).with_largest()]));
     }
