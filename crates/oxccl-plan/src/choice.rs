@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Algorithm, Algorithms, Class, Cost, Inside, Kind, Model, Schedule};
+use crate::{Algorithm, Algorithms, Class, Cost, Inside, Kind, Model, SHORT_MESSAGE_BYTES, Schedule};
 
 /// A schedule that needs sockets to more peers than this is the last resort, however fast.
 pub const MOST_PEERS: usize = 32;
@@ -33,7 +33,7 @@ impl Medium {
     const fn slicing_pays(self, kind: Kind, bytes: usize, ranks: usize) -> bool {
         let (between_two, read_in_a_step) = match self {
             // Copied buffers would gain a little from 32 KiB, but lent ones lose much.
-            Self::Host if matches!(kind, Kind::AllReduce) => (64 << 10, 20 << 10),
+            Self::Host if matches!(kind, Kind::AllReduce) => (SHORT_MESSAGE_BYTES, 20 << 10),
             Self::Host => (256 << 10, 20 << 10),
             Self::OneGpu => (4 << 20, 6 << 20),
             Self::LinkedGpus => (2 << 20, 1 << 20),

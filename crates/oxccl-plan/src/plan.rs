@@ -195,6 +195,12 @@ impl Step {
         self.action == Action::Copy && self.sources == [Source::Input]
     }
 
+    /// Whether it stores to the output. In place, a copy of the input is already there.
+    #[inline]
+    pub fn writes_output(&self, in_place: bool) -> bool {
+        self.keep && !(in_place && self.copies_input())
+    }
+
     /// Whether its value is wide.
     pub fn is_wide(&self) -> bool {
         self.action == Action::Partial
@@ -207,6 +213,12 @@ impl Step {
 }
 
 impl Plan {
+    /// Whether a call's buffers may be lent.
+    #[inline]
+    pub fn lends(&self, in_place: bool) -> bool {
+        self.lends_in_place || !in_place
+    }
+
     /// A send to `peer`.
     pub fn send(peer: usize) -> Self {
         Self::single(Step::copy(0, Source::Input).send([peer]))

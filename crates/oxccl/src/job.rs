@@ -66,9 +66,9 @@ impl Job {
         self.call.longest_slice(self.plan.slices)
     }
 
-    /// Whether `step` stores to the output. In place, a copy of the input is already there.
+    /// Whether `step` stores to the output, which a window keeps apart from the input.
     pub(crate) fn writes_output(&self, step: &Step) -> bool {
-        step.keep && !(self.call.in_place && self.window.is_none() && step.copies_input())
+        step.writes_output(self.call.in_place && self.window.is_none())
     }
 
     /// Whether steps read the input pre-multiplied or as its host's fold, and so not as it lies in the buffer.
@@ -97,7 +97,7 @@ impl Job {
     pub(crate) fn loans<T>(&self, mut loan: impl FnMut(Span) -> Option<T>) -> (Option<T>, Option<T>) {
         let Self { call, plan, .. } = self;
         let eager = call.kind == Kind::Send && call.input.bytes <= EAGER_BYTES;
-        let allowed = !eager && (plan.lends_in_place || !call.in_place);
+        let allowed = !eager && plan.lends(call.in_place);
         let mut offer =
             |buffer: Span, wanted: bool| if allowed && wanted && buffer.bytes > 0 { loan(buffer) } else { None };
         let forwards = plan.steps().any(|step| step.keep && !step.receivers.is_empty());

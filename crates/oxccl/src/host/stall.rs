@@ -1,6 +1,6 @@
 //! Why a task is stuck. A task itself looks only at the one peer that it waits for, which may be merely
-//! late while another has left or made a different call. None of this runs during a short wait.
-//! The same look finds calls that differed without making anyone wait.
+//! late while another has left or made a different call. A short wait skips this look at the others.
+//! After a call with a root, the same look finds calls that differed without making anyone wait.
 
 use std::collections::HashSet;
 

@@ -91,11 +91,11 @@ impl Wiring {
     }
 
     #[inline]
-    pub(super) fn fold(&mut self, data_type: DataType, operator: Operator) -> Option<Fold> {
+    pub(super) fn fold(&mut self, data_type: DataType, operator: Operator) -> Fold {
         if self.fold.0 != (data_type, operator) {
             self.fold = ((data_type, operator), Fold::new(self.isa, data_type, operator));
         }
-        self.fold.1
+        self.fold.1.expect("the call's operator and the CPU's instructions have been checked")
     }
 
     /// Copies a piece for a `step` of a call of this `kind`.

@@ -129,7 +129,8 @@ pub(crate) trait Link: Send {
     ///
     /// # Safety
     ///
-    /// The data can be read for as long as its tenure says.
+    /// The data can be read for as long as its tenure says. On [`Port::NOTICES`] and [`Port::SHARES`], every peer's
+    /// message of the last call there has been released.
     unsafe fn post(&mut self, port: Port, message: Outgoing);
 
     /// Whether the next message is there, or at least enough of it to show that it is not the `awaited` one.

@@ -84,7 +84,7 @@ impl Shortcut<'_> {
     #[inline]
     unsafe fn run_step(&self, step: &Step, wiring: &mut Wiring) {
         let call = self.call;
-        let fold = if step.action == Action::Copy { None } else { wiring.fold(call.data_type, call.op.operator()) };
+        let fold = (step.action != Action::Copy).then(|| wiring.fold(call.data_type, call.op.operator()));
         let Wiring { sources, inbox, routes, .. } = wiring;
         let (slice, link) = (call.slice(step, self.plan.slices), &mut routes.shared);
         sources.clear();
@@ -104,8 +104,7 @@ impl Shortcut<'_> {
             [peer, ..] => link.slot(self.port(peer), slice.bytes),
         };
         let data = if slot.is_null() { sources[0] } else { slot.cast_const() };
-        let writes_output = step.keep && !(call.in_place && step.copies_input());
-        let output = ptr::with_exposed_provenance_mut(if writes_output { slice.output } else { 0 });
+        let output = ptr::with_exposed_provenance_mut(if step.writes_output(call.in_place) { slice.output } else { 0 });
         let sinks = Sinks { slot, output, stream: false };
         let divisor = self.divisor(wiring).filter(|_| step.action == Action::Finish);
         // SAFETY: the sources are the call's input and messages that are open, and the sinks are its output and a

@@ -73,7 +73,8 @@ impl Shortcut<'_> {
                 // SAFETY: the output has a slice for each rank. In place, this rank's source is its own slice there.
                 unsafe { output.add(rank * bytes).copy_from(source, bytes) };
             }
-        } else if let Some(fold) = wiring.fold(call.data_type, call.op.operator()) {
+        } else {
+            let fold = wiring.fold(call.data_type, call.op.operator());
             let sinks = Sinks { slot: ptr::null_mut(), output, stream: false };
             // SAFETY: the output is one slice. In place, it is this rank's source.
             unsafe { fold.run(&wiring.sources, sinks, bytes, self.divisor(wiring)) };

@@ -1,7 +1,8 @@
-//! The shortcut through notices, with all ranks on one thread, so that each finds just what the test has left for it.
+//! The shortcut, with all ranks on one thread, so that each finds just what the test has left for it.
 //! The suite holds its results to the reference.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use oxccl_plan::{DataType, Kind, Schedule};
 
@@ -39,7 +40,7 @@ fn rings(comm: &Communicator, work: impl FnOnce()) -> bool {
 }
 
 fn ranks(count: usize) -> Vec<Communicator> {
-    Communicator::threads(count, &Config::default()).unwrap()
+    Communicator::threads(count, &Config { timeout: Some(Duration::from_secs(60)), ..Config::default() }).unwrap()
 }
 
 #[test]
@@ -52,6 +53,18 @@ fn a_rank_that_lacks_one_of_two_peers_hands_over_and_the_last_rank_finishes() {
     assert!(rings(&ranks[0], || assert!(begin(2).is_none())));
     ranks.iter().zip(tickets).for_each(|(comm, ticket)| comm.host().wait(ticket).unwrap());
     assert_eq!(buffers, [[321]; 3]);
+}
+
+#[test]
+fn buffers_that_peers_can_reach_take_the_shortcut_where_the_plan_forbids_lending_them() {
+    let (mut first, mut second) = ([1; 4096], [20; 4096]);
+    let ranks = ranks(2);
+    // SAFETY: the buffers outlive the communicators.
+    let tickets =
+        unsafe { [begin(&ranks[0], Kind::AllReduce, &mut first), begin(&ranks[1], Kind::AllReduce, &mut second)] };
+    let [Some(ticket), None] = tickets else { panic!("only the rank that came first should have handed over") };
+    ranks[0].host().wait(ticket).unwrap();
+    assert_eq!([first, second], [[21; 4096]; 2]);
 }
 
 #[test]

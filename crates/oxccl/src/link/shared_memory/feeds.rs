@@ -72,7 +72,7 @@ impl Feeds {
         pinned.wrapping_sub(self.read[reader]) < FEED_DEPTH
     }
 
-    /// Whether all readers are.
+    /// Whether every reader [leaves room](Self::has_room).
     #[inline]
     pub(crate) fn has_room_everywhere(&mut self) -> bool {
         // Asking them all lets the cache misses overlap.
