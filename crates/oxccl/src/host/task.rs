@@ -87,9 +87,10 @@ impl Task {
         let touched = call.output.bytes + call.input.bytes.min(call.output.bytes);
         let outgrows_caches = touched >= wiring.per_neighbour(STREAM_BYTES).max(CORE_CACHE_BYTES);
         let stream = !reads_output && in_host_memory && outgrows_caches;
-        // Neighbours would read a streamed output from memory, but find a slot in the cache. For a slice of one message,
-        // a gift is quicker than a loan too.
-        let lends_output = routes.network.is_some() || !(stream || longest_slice <= SHORT_MESSAGE_BYTES);
+        // Neighbours would read a streamed output from memory, but find a slot in the cache. Between two ranks, a slice of
+        // one message is quicker as a gift too.
+        let is_gift = wiring.health.ranks == 2 && longest_slice <= SHORT_MESSAGE_BYTES;
+        let lends_output = routes.network.is_some() || !(stream || is_gift);
         let signature = Signature::new(call, number);
         Self {
             signature: if in_host_memory { signature } else { signature.on_gpu() },

@@ -32,7 +32,7 @@ impl<'a> Shortcut<'a> {
         let reads_input_as_it_is = plan.divides == Divides::AtFinish && call.op.operator() != Operator::PreMulSum;
         let is_even = call.kind.is_collective() && !call.kind.is_uneven();
         let is_one_chunk = wiring.routes.network.is_none() && longest_slice <= wiring.cutter.capacity.message_bytes;
-        // An output of one chunk is never lent.
+        // If the output alone could be lent, it is copied.
         let can_lend = || plan.lends(call.in_place) && wiring.routes.shared.loan(call.input, None).is_some();
         let fits = is_plain && reads_input_as_it_is && is_even && is_one_chunk;
         if !fits || (wiring.lends(longest_slice) && (can_lend() || wiring.cutter.is_pulled(call, plan))) {
