@@ -1,4 +1,4 @@
-"""What is held against the hardware or against oxccl itself: copies, narrow types, start-up and growth."""
+"""What is held against the hardware or against oxccl itself: copies, narrow types, start-up, growth and training."""
 
 import statistics
 import sys
@@ -10,8 +10,9 @@ from typing import Any
 
 from programs import NCCL, OXCCL, Bench, Run
 from ratios import figure, markdown
-from workloads import GRAPH, MANY_QUEUES, MIB
+from workloads import MANY_QUEUES, MIB, STAGED
 
+GRAPH = ("--device", "cuda", "--threads", "--graph")
 # Runs a command, and prints the most memory that any of its processes held.
 PEAK = """import json, resource, subprocess, sys
 code = subprocess.call(sys.argv[1:])
@@ -94,8 +95,16 @@ def cpu_cost(bench: Bench, size: int) -> tuple[float, int]:
 
 
 def gpu_cost(bench: Bench, size: int) -> tuple[float, int]:
-    run = bench.harness(OXCCL, "threads", 2, [f"plain:all_reduce:f32:{size}:2"], {"OXCCL_ZERO_COPY": "0"})
+    run = bench.harness(OXCCL, "threads", 2, [f"plain:all_reduce:f32:{size}:2"], STAGED)
     return last(run, "time_us"), last(run, "gpu_bytes") // 2
+
+
+def training(bench: Bench) -> Iterator[Reading]:
+    for ranks, most in ((2, 1.1), (4, 1.25)):
+        ours, theirs = (bench.training(library, ranks) for library in (OXCCL, NCCL))
+        name, step = f"a DDP step of {ranks} processes, ms", last(ours, "step_ms")
+        yield Reading(name, step, "without the exchange", last(ours, "alone_ms"), most)
+        yield Reading(name, step, "NCCL", last(theirs, "step_ms"), 1)
 
 
 BUDGETS: dict[str, Callable[[Bench], Iterator[Reading]]] = {
@@ -106,6 +115,7 @@ BUDGETS: dict[str, Callable[[Bench], Iterator[Reading]]] = {
     "gpu-narrow": partial(narrow_types, 256 * MIB, 2, GRAPH),
     "gpu-start": gpu_start,
     "gpu-growth": partial(growth, gpu_cost, 100),
+    "gpu-training": training,
 }
 
 

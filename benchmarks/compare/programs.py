@@ -23,6 +23,8 @@ from workloads import MANY_QUEUES, MIB, Environment, Row, Variant
 MPIS = {"intel": "Intel MPI", "openmpi": "Open MPI", "mpich": "MPICH"}
 NCCL, OXCCL = "libnccl.so.2", "liboxccl.so"
 HARNESSES = ("nccl_sweep", *(f"mpi_sweep-{mpi}" for mpi in MPIS))
+# NCCL refuses to otherwise.
+SHARE_GPU = {"NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_NVLS_ENABLE": "0"}
 CORES = sorted(os.sched_getaffinity(0))
 
 
@@ -95,9 +97,9 @@ class Bench:
 
     def take_turns(self, row: Row) -> tuple[list[Series], list[Series]]:
         ours = [self.oxccl(row, variant) for variant in row.variants]
-        # The peers make as many calls in a batch as oxccl chose to.
+        # The peers make as many calls in a batch as oxccl did.
         calls = {(series.mode, size): iters for series in ours for size, iters in series.iters.items()}
-        cases = [f"{mode}:{row.call}:{row.data_type}:{size}:{iters}" for (mode, size), iters in calls.items()]
+        cases = [row.case(mode, size, iters) for (mode, size), iters in calls.items()]
         if not cases:
             return ours, []
         if row.kind == "cpu":
@@ -112,12 +114,15 @@ class Bench:
         return [str(self.work / "oxccl"), "bench", *map(str, arguments), "--json"]
 
     def oxccl(self, row: Row, variant: Variant) -> Series:
-        sizes = ",".join(str(size) for size in row.sizes if size >= variant.smallest)
-        command = self.command(row.call, "-d", row.data_type, "--sizes", sizes, "--ranks", row.ranks, *variant.flags)
-        # MPI's broadcast is always in place.
-        column = "in_place_time_us" if row.call == "broadcast" and not row.on_gpu else "time_us"
+        name, sizes = f"oxccl, {variant.name}", [size for size in row.sizes if size >= variant.smallest]
+        if row.on_gpu:
+            cases = [row.case(variant.mode, size, row.calls_on_gpu(size)) for size in sizes]
+            return self.harness(OXCCL, row.kind, row.ranks, cases, variant.environment).series(name, variant.mode)
+        listed = ",".join(map(str, sizes))
+        command = self.command(row.call, "-d", row.data_type, "--sizes", listed, "--ranks", row.ranks, *variant.flags)
         run = self.execute(command, variant.environment)
-        return run.series(f"oxccl, {variant.name}", variant.mode, column)
+        # MPI's broadcast is always in place.
+        return run.series(name, variant.mode, "in_place_time_us" if row.call == "broadcast" else "time_us")
 
     def mpi(self, mpi: str, row: Row, cases: Sequence[str]) -> Run:
         root = self.work / mpi
@@ -141,13 +146,16 @@ class Bench:
         self, library: str, kind: str, ranks: int, cases: Sequence[str], more: Environment | None = None
     ) -> Run:
         """Runs `nccl_sweep` on NCCL or on oxccl's C library."""
-        # NCCL needs these to share a GPU. With more channels, 4 or 8 threads hang from 1 MiB.
-        settings = {"NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_NVLS_ENABLE": "0"}
-        if kind == "threads" and ranks > 2:
-            settings["NCCL_MAX_NCHANNELS"] = str(128 // ranks)
+        # With more channels, 4 or 8 threads hang from 1 MiB.
+        channels = {"NCCL_MAX_NCHANNELS": str(128 // ranks)} if kind == "threads" and ranks > 2 else {}
         command = [f"{self.work}/nccl_sweep", f"{self.work}/{library}", kind, str(ranks), *cases]
         queues = MANY_QUEUES if kind == "threads" else {}
-        return self.execute(command, (settings if library == NCCL else {}) | queues | (more or {}))
+        return self.execute(command, (SHARE_GPU | channels if library == NCCL else {}) | queues | (more or {}))
+
+    def training(self, library: str, ranks: int) -> Run:
+        """Runs `training.py` with that library in place of torch's NCCL."""
+        command = [sys.executable, str(Path(__file__).with_name("training.py")), str(ranks)]
+        return self.execute(command, {"LD_PRELOAD": f"{self.work}/{library}"} | (SHARE_GPU if library == NCCL else {}))
 
     def execute(self, command: Sequence[str], environment: Environment | None = None) -> Run:
         # Files, because a straggler could hold a pipe open.
