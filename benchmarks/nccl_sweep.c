@@ -1,4 +1,4 @@
-/* Times and checks NCCL's calls by the method in sweep.h. Ranks take the visible GPUs in turn.
+/* Times and checks NCCL or oxccl by the method in sweep.h. Ranks take the visible GPUs in turn.
  * Usage: nccl_sweep LIBNCCL threads|processes RANKS MODE:CALL:TYPE:BYTES:CALLS...
  *
  * MODE is `plain` for launches, `graph` for the replay of a captured batch, or `kernel` for launches with

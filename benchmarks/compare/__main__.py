@@ -1,6 +1,7 @@
 """Times oxccl and its peers in one run, and says whether oxccl is as far ahead as it aims to be.
 
-`pack DIR` needs a network, pip, cc and cargo. `run DIR` needs only Python. benchmarks/README.md has the method.
+`pack DIR` needs a network, pip, cc and cargo. `run DIR` needs only Python, and torch for one row.
+benchmarks/README.md has the method.
 """
 
 import argparse
@@ -103,7 +104,7 @@ def main() -> int:
     runner = commands.add_parser("run", help="measure; exits with 1 if a row misses its bar")
     runner.add_argument("dir", type=Path)
     runner.add_argument("rows", nargs="*", help="how their names begin, as in gpu or 'cpu-*-all_reduce' (default: all)")
-    runner.add_argument("--timeout", type=float, default=30, help="seconds for each program (default: 30)")
+    runner.add_argument("--timeout", type=float, default=60, help="seconds for each program (default: 60)")
     runner.add_argument("--rounds", type=int, default=3, help="turns of each side in the cpu rows (default: 3)")
     runner.add_argument("--json", type=Path, metavar="FILE", help="write the results there too")
     plotter = commands.add_parser("plot", help="print an SVG picture of saved results")
