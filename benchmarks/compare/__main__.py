@@ -66,14 +66,12 @@ def run(packed: Path, names: Sequence[str], timeout: float, rounds: int, json_pa
             verdicts += [(row, each) for each in comparisons]
             save("rows", row.name, {"series": [*map(asdict, peers + ours)], "comparisons": [*map(asdict, comparisons)]})
         for name in (name for name in budgets.BUDGETS if name in names):
-            try:
-                readings = [*budgets.BUDGETS[name](bench)]
-            except budgets.UnfinishedError as problem:
+            readings, problem = budgets.read(name, bench)
+            if readings:
+                print(f"\n{budgets.table(name, readings)}", flush=True)
+            if problem:
                 print(f"\n{name} did not finish ({problem}).", flush=True)
-                within_budgets = False
-                continue
-            print(f"\n{budgets.table(name, readings)}", flush=True)
-            within_budgets &= all(each.passed for each in readings)
+            within_budgets &= not problem and all(each.passed for each in readings)
             save("budgets", name, [*map(asdict, readings)])
     if verdicts:
         print(f"\n{summary(verdicts)}")

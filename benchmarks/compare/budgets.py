@@ -100,11 +100,13 @@ def gpu_cost(bench: Bench, size: int) -> tuple[float, int]:
 
 
 def training(bench: Bench) -> Iterator[Reading]:
+    steps: dict[int, tuple[str, float]] = {}
     for ranks, most in ((2, 1.1), (4, 1.25)):
-        ours, theirs = (bench.training(library, ranks) for library in (OXCCL, NCCL))
-        name, step = f"a DDP step of {ranks} processes, ms", last(ours, "step_ms")
-        yield Reading(name, step, "without the exchange", last(ours, "alone_ms"), most)
-        yield Reading(name, step, "NCCL", last(theirs, "step_ms"), 1)
+        name, ours = f"a DDP step of {ranks} processes, ms", bench.training(OXCCL, ranks)
+        steps[ranks] = name, last(ours, "step_ms")
+        yield Reading(*steps[ranks], "without the exchange", last(ours, "alone_ms"), most)
+    for ranks, step in steps.items():
+        yield Reading(*step, "NCCL", last(bench.training(NCCL, ranks), "step_ms"), 1)
 
 
 BUDGETS: dict[str, Callable[[Bench], Iterator[Reading]]] = {
@@ -117,6 +119,16 @@ BUDGETS: dict[str, Callable[[Bench], Iterator[Reading]]] = {
     "gpu-growth": partial(growth, gpu_cost, 100),
     "gpu-training": training,
 }
+
+
+def read(name: str, bench: Bench) -> tuple[list[Reading], str | None]:
+    """A budget's readings, as far as it got, and why it got no further."""
+    readings: list[Reading] = []
+    try:
+        readings.extend(BUDGETS[name](bench))
+    except UnfinishedError as problem:
+        return readings, str(problem)
+    return readings, None
 
 
 def table(name: str, readings: Sequence[Reading]) -> str:

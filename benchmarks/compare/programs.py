@@ -23,7 +23,7 @@ from workloads import MANY_QUEUES, MIB, Environment, Row, Variant
 MPIS = {"intel": "Intel MPI", "openmpi": "Open MPI", "mpich": "MPICH"}
 NCCL, OXCCL = "libnccl.so.2", "liboxccl.so"
 HARNESSES = ("nccl_sweep", *(f"mpi_sweep-{mpi}" for mpi in MPIS))
-# NCCL refuses to otherwise.
+# Without these, NCCL refuses ranks on one GPU.
 SHARE_GPU = {"NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_NVLS_ENABLE": "0"}
 CORES = sorted(os.sched_getaffinity(0))
 
@@ -155,7 +155,8 @@ class Bench:
     def training(self, library: str, ranks: int) -> Run:
         """Runs `training.py` with that library in place of torch's NCCL."""
         command = [sys.executable, str(Path(__file__).with_name("training.py")), str(ranks)]
-        return self.execute(command, {"LD_PRELOAD": f"{self.work}/{library}"} | (SHARE_GPU if library == NCCL else {}))
+        run = self.execute(command, {"LD_PRELOAD": f"{self.work}/{library}"} | (SHARE_GPU if library == NCCL else {}))
+        return Run(run.lines, run.problem and f"{ranks} processes on {library}, {run.problem}")
 
     def execute(self, command: Sequence[str], environment: Environment | None = None) -> Run:
         # Files, because a straggler could hold a pipe open.

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -56,25 +57,34 @@ def keep_bucket(state: None, bucket: GradBucket) -> torch.futures.Future[torch.T
     return future
 
 
-def trainer(group: dist.ProcessGroup, work: Work, exchange: bool, hook: bool = False) -> Callable[[], None]:
-    torch.manual_seed(0)
-    blocks = [nn.TransformerEncoderLayer(WIDTH, 12, 4 * WIDTH, dropout=0, batch_first=True) for _ in range(work.layers)]
-    model = nn.parallel.DistributedDataParallel(nn.Sequential(*blocks).to(work.device), process_group=group)
-    if hook:
-        model.register_comm_hook(None, keep_bucket)
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-    data = torch.randn(dist.get_world_size(), 2, work.sequences, work.tokens, WIDTH)
-    inputs, targets = data[dist.get_rank()].to(work.device)
+class Trainer:
+    """Each call is a step. The ranks start with the same weights, and have different data."""
 
-    def step() -> None:
-        with nullcontext() if exchange else model.no_sync():
-            torch.autograd.backward(nn.functional.mse_loss(model(inputs), targets))
-        optimizer.step()
-        optimizer.zero_grad()
-        if inputs.is_cuda:
+    def __init__(self, group: dist.ProcessGroup, work: Work, exchange: bool, hook: bool = False) -> None:
+        torch.manual_seed(0)
+        block = partial(nn.TransformerEncoderLayer, WIDTH, 12, 4 * WIDTH, dropout=0, batch_first=True)
+        blocks = nn.Sequential(*(block() for _ in range(work.layers))).to(work.device)
+        self.model, self.exchange = nn.parallel.DistributedDataParallel(blocks, process_group=group), exchange
+        if hook:
+            self.model.register_comm_hook(None, keep_bucket)
+        self.optimizer = torch.optim.SGD(blocks.parameters(), lr=0.01)
+        data = torch.randn(dist.get_world_size(), 2, work.sequences, work.tokens, WIDTH)
+        self.inputs, self.targets = data[dist.get_rank()].to(work.device)
+
+    def __call__(self) -> None:
+        with nullcontext() if self.exchange else self.model.no_sync():
+            torch.autograd.backward(nn.functional.mse_loss(self.model(self.inputs), self.targets))
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        if self.inputs.is_cuda:
             torch.cuda.synchronize()
 
-    return step
+    def has_the_weights_of_rank_0(self) -> bool:
+        """A collective of the default group, on the CPU."""
+        own = torch.cat([weights.detach().cpu().flatten() for weights in self.model.parameters()])
+        first = own.clone()
+        dist.broadcast(first, 0)
+        return torch.equal(own, first)
 
 
 def run_rank(rank: int, ranks: int, store: Path) -> None:
@@ -83,7 +93,9 @@ def run_rank(rank: int, ranks: int, store: Path) -> None:
     on_cpu, on_gpu = (dist.new_group(backend=backend) for backend in ("gloo", "nccl"))
     assert isinstance(on_cpu, dist.ProcessGroup) and isinstance(on_gpu, dist.ProcessGroup)
     work = Work("cuda:0", layers=12, sequences=8, tokens=256)
-    step, alone = medians([(on_cpu, trainer(on_gpu, work, exchange)) for exchange in (True, False)], 1, 9)
+    together, apart = (Trainer(on_gpu, work, exchange) for exchange in (True, False))
+    step, alone = medians([(on_cpu, together), (on_cpu, apart)], 1, 9)
+    assert together.has_the_weights_of_rank_0(), f"the weights of rank {rank} have drifted"
     if rank == 0:
         print(json.dumps({"step_ms": 1e3 * step, "alone_ms": 1e3 * alone}), flush=True)
     dist.destroy_process_group()
